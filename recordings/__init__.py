@@ -1,0 +1,1 @@
+"""Calls and sessions: their shapes, dialects, matching, redaction, storage and file formats."""

@@ -1,0 +1,138 @@
+"""Tie what a model asked for to what then happened: an HTTP call, or a tool run inside the agent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .bodies import json_or
+from .calls import Call
+from .dialects import Ask, Turn
+from .messages import Reply, Request, decoded_path
+from .trees import canonical, leaves, scalar_text
+
+DeclaredLink = Callable[[str, Call], bool]
+"""Whether the policy says that the model's tool of this name is carried out by this call."""
+
+
+@dataclass(frozen=True)
+class Settled:
+    call: Call
+    is_new: bool
+    """True for a tool that ran inside the agent; false for a call that is already stored, and now linked."""
+
+
+def _values(value: Any) -> set[str]:
+    return {scalar_text(leaf) for _, leaf in leaves(value) if leaf not in (None, "") and not isinstance(leaf, bool)}
+
+
+def _share(part: set[str], whole: set[str]) -> float:
+    return len(part & whole) / len(part) if part else 0
+
+
+def _evidence(ask: Ask, result: Turn | None, call: Call) -> float:
+    """Above zero if the call carried out the ask. A wrong link would let a real effect through, so this is strict."""
+    request = call.request
+    sent = _values([request.query_fields, request.content.value, decoded_path(request.path).split("/")])
+    asked = _values(ask.arguments)
+    arguments_sent = _share(asked, sent)
+    reply_returned = 0.0
+    if result is not None and call.reply is not None:
+        returned, received = json_or(result.text, result.text), call.reply.value
+        news = _values(received) - asked
+        if result.text and canonical(returned) == canonical(received):
+            reply_returned = 2
+        elif isinstance(returned, dict | list) and _share(_values(returned) - asked, news) == 1:
+            reply_returned = 1
+        elif news:
+            reply_returned = sum(value in result.text for value in news) / len(news)
+    # A tool that looks something up and then acts by other means also sends its arguments in a read.
+    if reply_returned > 0.5 and (arguments_sent or not asked or reply_returned == 2):
+        return 1 + reply_returned + arguments_sent
+    return arguments_sent if call.changes_state and arguments_sent > 0.5 else 0
+
+
+def _results(asks: list[Ask], turns: list[Turn]) -> dict[int, Turn]:
+    """By position in `asks`. Ids can be absent or reused, so the latest results are paired first."""
+    found: dict[int, Turn] = {}
+    for turn in reversed(turns):
+        if turn.answers is None:
+            continue
+        for position, ask in reversed(list(enumerate(asks))):
+            is_same = turn.answers.id == ask.id if turn.answers.id and ask.id else turn.answers.name == ask.name
+            if is_same and position not in found:
+                found[position] = turn
+                break
+        if len(found) == len(asks):
+            break
+    return found
+
+
+class OpenAsks:
+    """The asks of one session whose results have not come back yet."""
+
+    def __init__(self, declared_link: DeclaredLink) -> None:
+        self._declared_link = declared_link
+        self._asks: list[tuple[Ask, Call]] = []
+        self._unlinked: list[Call] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._asks)
+
+    def asked(self, asks: list[Ask], model_call: Call) -> None:
+        # A retried model call asks again under the same ids.
+        again = {(ask.id, ask.name) for ask in asks if ask.id}
+        self._asks = [pair for pair in self._asks if (pair[0].id, pair[0].name) not in again]
+        self._asks += [(ask, model_call) for ask in asks]
+
+    def saw(self, tool_call: Call) -> None:
+        if self._asks and tool_call.asked_as is None:
+            self._unlinked.append(tool_call)
+
+    def settle(self, turns: list[Turn], now: float) -> list[Settled]:
+        """Close the asks whose results are among a model request's turns."""
+        results = _results([ask for ask, _ in self._asks], turns)
+        linked = self._link(results)
+        settled = [Settled(call, is_new=False) for call in linked.values()]
+        for position, result in sorted(results.items()):
+            if position not in linked:
+                ask, model_call = self._asks[position]
+                settled.append(Settled(in_process_call(ask, result, model_call.ended, now), is_new=True))
+        self._asks = [pair for position, pair in enumerate(self._asks) if position not in results]
+        self._unlinked = [call for call in self._unlinked if call.asked_as is None and self._asks]
+        return settled
+
+    def close(self) -> list[Call]:
+        """At the session's end: link the asks whose results no model was shown."""
+        linked = self._link(dict.fromkeys(range(len(self._asks))))
+        self._asks, self._unlinked = [], []
+        return list(linked.values())
+
+    def _link(self, results: dict[int, Turn] | dict[int, None]) -> dict[int, Call]:
+        pairs = []
+        for position, result in results.items():
+            ask, model_call = self._asks[position]
+            for order, call in enumerate(self._unlinked):
+                if call.started >= model_call.started:
+                    score = 10 * self._declared_link(ask.name, call) + _evidence(ask, result, call)
+                    pairs.append((-score, position, order))
+        linked: dict[int, Call] = {}
+        for negative_score, position, order in sorted(pairs):
+            ask, call = self._asks[position][0], self._unlinked[order]
+            if negative_score and position not in linked and call.asked_as is None:
+                call.asked_as, call.ask_id, call.tool = ask.name, ask.id or None, call.tool or ask.name
+                linked[position] = call
+        return linked
+
+
+def in_process_call(ask: Ask, result: Turn, started: float, ended: float) -> Call:
+    return Call(
+        Request.by_name(ask.name, ask.arguments),
+        Reply.of_text(result.text),
+        tool=ask.name,
+        door="in-process",
+        started=started,
+        ended=ended,
+        failed=result.is_error,
+        asked_as=ask.name,
+        ask_id=ask.id or None,
+    )

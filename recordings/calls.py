@@ -1,0 +1,111 @@
+"""A call, and the session that it belongs to."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .errors import UsageError
+from .messages import SAFE_METHODS, Reply, Request
+
+Kind = Literal["model", "tool"]
+Effect = Literal["pure", "read", "write"]
+Source = Literal["live", "recorded", "borrowed", "derived", "emulated", "stubbed", "sandbox", "fault", "rejected"]
+State = Literal["complete", "incomplete", "aborted", "unknown", "unanswered"]
+"""incomplete: the upstream broke off. aborted: the client left. unknown: a write may or may not have
+taken effect. unanswered: the upstream gave no reply, and nothing changed."""
+Door = Literal["http", "name", "in-process"]
+"""How a call reached Elsewise. An in-process call did not: it was only seen in the model's traffic."""
+
+REAL_SOURCES = ("live", "recorded")
+RESERVED_NAMES = ("s", "tools", "model", "reads", "_elsewise")
+MAX_NAME_LENGTH = 200
+
+UNFIT_IN_NAME = re.compile(r"[/@\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens. `input` includes the cached ones and `output` the reasoning ones."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+
+
+@dataclass(eq=False)
+class Call:
+    request: Request
+    reply: Reply | None = None
+    kind: Kind = "tool"
+    tool: str | None = None
+    effect: Effect = "write"
+    declared: bool = False
+    source: Source = "recorded"
+    state: State = "complete"
+    door: Door = "http"
+    started: float = 0
+    ended: float = 0
+    failed: bool = False
+    repeated: bool = False
+    model: str | None = None
+    usage: Usage | None = None
+    asked_as: str | None = None
+    """The name under which the model asked for this tool call."""
+    ask_id: str | None = None
+    note: str | None = None
+    id: int | None = None
+    """Its row in the store, once saved."""
+
+    @property
+    def label(self) -> str:
+        return self.tool or str(self.request)
+
+    @property
+    def changes_state(self) -> bool:
+        """An undeclared GET is never sent live, yet is not taken to have changed anything either."""
+        is_write = self.kind == "tool" and self.effect == "write"
+        return is_write and (self.declared or self.request.method not in SAFE_METHODS)
+
+
+@dataclass
+class Session:
+    name: str
+    mode: str
+    """The mode that it ran in, or `import`."""
+    family: str = "default"
+    task: str | None = None
+    trial: int | str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+    recording: str | None = None
+    """The session that this one is a run of."""
+    started: float = field(default_factory=time.time)
+    ended: float | None = None
+    command: list[str] | None = None
+    exit_status: int | None = None
+    outcome: Any = None
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    """Tool definitions that came with an import, in OpenAI's chat form."""
+    last_turns: list[dict[str, Any]] = field(default_factory=list)
+    """The messages at the end of an imported transcript that no model answered."""
+    upstreams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The `url`, `kind` and `env` of each upstream used, so that a replay needs no configuration."""
+    callers: dict[str, str] = field(default_factory=dict)
+    """For each upstream, a salted fingerprint of the credentials that it was first called with."""
+    salt: str = ""
+    digest: str | None = None
+    """Of what was imported, so that importing it again adds nothing."""
+    id: int | None = None
+
+
+Recorded = tuple[Session, list[Call]]
+
+
+def check_session_name(name: str) -> None:
+    if name in ("", ".", "..") or len(name) > MAX_NAME_LENGTH or UNFIT_IN_NAME.search(name):
+        raise UsageError(
+            f"{name!r} cannot name a session. Use 1 to {MAX_NAME_LENGTH} characters, "
+            "with no '/', '@' or control character."
+        )

@@ -1,0 +1,132 @@
+"""Anthropic's Messages API."""
+
+from ..calls import Usage
+from ..messages import Chunk, Reply
+from ..streams import SSE, sse_event
+from ..trees import as_count, as_dict, as_text, dicts, dig, scalar_text
+from .base import (
+    Ask,
+    Completion,
+    Dialect,
+    Document,
+    Turn,
+    content_turn,
+    fields_named,
+    listed_under,
+    message_turns,
+    result_turn,
+    tool_definition,
+    undated,
+)
+
+_NOT_HOSTED = ("custom", "bash", "text_editor", "computer", "memory", "tool_search_tool_bm25", "tool_search_tool_regex")
+_NOT_CONTENT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+
+
+def _ask(block: Document) -> Ask:
+    return Ask.of(block.get("id"), block.get("name"), block.get("input") or None)
+
+
+def _hosted_names(tool: Document) -> list[str]:
+    names = [undated(scalar_text(kind)) for kind in fields_named(tool, "type") if kind]
+    return ["mcp" if name == "mcp_toolset" else name for name in names if name not in _NOT_HOSTED]
+
+
+def _usage(usage: Document) -> Usage:
+    cache_read = as_count(usage.get("cache_read_input_tokens"))
+    cache_write = as_count(usage.get("cache_creation_input_tokens"))
+    return Usage(
+        input=as_count(usage.get("input_tokens")) + cache_read + cache_write,
+        output=as_count(usage.get("output_tokens")),
+        cache_read=cache_read,
+        cache_write=cache_write,
+        reasoning=as_count(dig(usage, "output_tokens_details", "thinking_tokens")),
+    )
+
+
+def _block_events(index: int, block: Document) -> list[Document]:
+    if block["type"] == "text":
+        empty, delta = {"text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        empty, delta = {"input": {}}, {"type": "input_json_delta", "partial_json": scalar_text(block["input"])}
+    return [
+        {"type": "content_block_start", "index": index, "content_block": block | empty},
+        {"type": "content_block_delta", "index": index, "delta": delta},
+        {"type": "content_block_stop", "index": index},
+    ]
+
+
+class Anthropic(Dialect):
+    def turns(self, request: Document) -> list[Turn]:
+        turns = [content_turn("system", request["system"])] if request.get("system") else []
+        for message in dicts(request.get("messages")):
+            content = message.get("content")
+            blocks = [{"text": content}] if isinstance(content, str) else dicts(content)
+            results = [
+                result_turn(block.get("content"), Ask(as_text(block.get("tool_use_id"))), bool(block.get("is_error")))
+                for block in blocks
+                if block.get("type") == "tool_result"
+            ]
+            asks = [_ask(block) for block in blocks if block.get("type") == "tool_use"]
+            parts = [block for block in blocks if block.get("type") not in _NOT_CONTENT]
+            turns += message_turns(as_text(message.get("role")), parts, asks, results)
+        return turns
+
+    def tools(self, request: Document) -> list[Document]:
+        return [
+            tool_definition(tool.get("name"), tool.get("description"), tool.get("input_schema"))
+            for tool in dicts(request.get("tools"))
+            if not _hosted_names(tool)
+        ]
+
+    def hosted_tools(self, request: Document) -> list[str]:
+        hosted = [name for tool in listed_under(request, "tools") for name in _hosted_names(tool)]
+        return hosted + ["mcp" for _ in listed_under(request, "mcpServers")]
+
+    def completion(self, documents: list[Document]) -> Completion:
+        completion = Completion()
+        usage: Document = {}
+        open_asks: dict[int, Ask] = {}
+        for document in documents:
+            message = as_dict(document.get("message")) or document
+            index = as_count(document.get("index"))
+            completion.model = as_text(message.get("model")) or completion.model
+            completion.finished |= document.get("type") == "message_stop"
+            # Later counts are cumulative, and may leave out what has not changed.
+            usage |= {key: count for key, count in as_dict(message.get("usage")).items() if count is not None}
+            for block in dicts(message.get("content")) + dicts([document.get("content_block"), document.get("delta")]):
+                completion.text += as_text(block.get("text"))
+                completion.thinks |= bool(block.get("thinking"))
+                if block.get("type") == "tool_use":
+                    open_asks[index] = _ask(block)
+                    completion.asks.append(open_asks[index])
+                elif index in open_asks:
+                    open_asks[index].arguments_text += as_text(block.get("partial_json"))
+        completion.usage = _usage(usage) if usage else None
+        return completion
+
+    def render(self, completion: Completion, request: Document) -> Reply:
+        blocks: list[Document] = [{"type": "text", "text": completion.text}] if completion.text else []
+        blocks += [{"type": "tool_use", "id": a.id, "name": a.name, "input": a.arguments} for a in completion.asks]
+        stop = {"stop_reason": "tool_use" if completion.asks else "end_turn", "stop_sequence": None}
+        # The SDKs require usage, which a transcript does not have.
+        usage = {"input_tokens": 0, "output_tokens": 0}
+        model = completion.model or request.get("model")
+        message = {"id": "msg_imported", "type": "message", "role": "assistant", "model": model, "usage": usage}
+        if not request.get("stream"):
+            return Reply.of_json({**message, "content": blocks, **stop})
+        events = [
+            {"type": "message_start", "message": {**message, "content": [], "stop_reason": None}},
+            *(event for index, block in enumerate(blocks) for event in _block_events(index, block)),
+            {"type": "message_delta", "delta": stop, "usage": usage},
+            {"type": "message_stop"},
+        ]
+        chunks = [Chunk(0, sse_event(event, event["type"])) for event in events]
+        return Reply(200, [("content-type", SSE)], chunks, streamed=True)
+
+    def error(self, status: int, code: str, message: str) -> Document:
+        kind = {403: "permission_error", 413: "request_too_large"}.get(status, "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}, "request_id": None}
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        return sse_event(self.error(status, code, message), "error")

@@ -1,0 +1,139 @@
+"""What every model API says, in one neutral form."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..bodies import json_or
+from ..calls import Usage
+from ..messages import Reply
+from ..streams import sse_event
+from ..trees import as_dict, as_text, dicts, scalar_text
+
+Document = dict[str, Any]
+
+
+@dataclass
+class Ask:
+    """A model's request that the agent run a tool."""
+
+    id: str = ""
+    name: str = ""
+    arguments_text: str = ""
+
+    @classmethod
+    def of(cls, ask_id: Any, name: Any, arguments: Any) -> "Ask":
+        return cls(as_text(ask_id), as_text(name), "" if arguments is None else scalar_text(arguments))
+
+    @property
+    def arguments(self) -> Any:
+        return json_or(self.arguments_text or "{}", self.arguments_text)
+
+
+@dataclass
+class Turn:
+    role: str
+    text: str = ""
+    attachments: list[Document] = field(default_factory=list)
+    """Images, files and other parts that are not text, as the dialect gave them."""
+    asks: list[Ask] = field(default_factory=list)
+    answers: Ask | None = None
+    """In a `tool` turn: the id or the name of the ask that this is the result of."""
+    is_error: bool = False
+
+    def essence(self) -> Document:
+        """What makes two turns the same: role, content, tool names and parsed arguments, but no ids."""
+        content = json_or(self.text, self.text) if self.role == "tool" else self.text
+        calls = [{"name": ask.name, "arguments": ask.arguments} for ask in self.asks]
+        return {"role": self.role, "content": content, "attachments": self.attachments, "tool_calls": calls}
+
+
+@dataclass
+class Completion:
+    """A model's reply, or as much of it as the events so far tell."""
+
+    text: str = ""
+    asks: list[Ask] = field(default_factory=list)
+    model: str | None = None
+    usage: Usage | None = None
+    id: str | None = None
+    finished: bool = False
+    thinks: bool = False
+
+    @property
+    def turn(self) -> Turn:
+        return Turn("assistant", self.text, asks=self.asks)
+
+
+class Dialect(ABC):
+    """Readers never raise on an odd shape: what they cannot read is left out."""
+
+    @abstractmethod
+    def turns(self, request: Document) -> list[Turn]: ...
+
+    @abstractmethod
+    def tools(self, request: Document) -> list[Document]:
+        """The tools that the agent offers to run, in OpenAI's chat form."""
+
+    @abstractmethod
+    def hosted_tools(self, request: Document) -> list[str]:
+        """The tools that the provider would run itself. An unknown kind of tool counts as one."""
+
+    @abstractmethod
+    def completion(self, documents: list[Document]) -> Completion:
+        """From a whole reply, or from any run of a stream's events."""
+
+    def model_in_path(self, path: str) -> str | None:
+        return None
+
+    def render(self, completion: Completion, request: Document) -> Reply | None:
+        """An imported turn as this API would send it, or None if the dialect cannot."""
+        return None
+
+    def error(self, status: int, code: str, message: str) -> Document:
+        return {"error": {"message": message, "type": "elsewise_error", "param": None, "code": code}}
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        """Ends a stream that has already begun."""
+        return sse_event(self.error(status, code, message))
+
+
+def tool_definition(name: Any, description: Any, parameters: Any) -> Document:
+    function = {"name": as_text(name), "description": as_text(description), "parameters": as_dict(parameters)}
+    return {"type": "function", "function": function}
+
+
+def content_turn(role: str, content: Any) -> Turn:
+    """From a string, or a list of parts of which those with `text` are text."""
+    if not isinstance(content, list):
+        return Turn(role, "" if content is None else scalar_text(content))
+    texts = [part if isinstance(part, str) else as_text(as_dict(part).get("text")) for part in content]
+    return Turn(role, "".join(texts), [part for part in dicts(content) if "text" not in part])
+
+
+def result_turn(content: Any, answers: Ask, is_error: bool = False) -> Turn:
+    turn = content_turn("tool", content)
+    turn.answers, turn.is_error = answers, is_error
+    return turn
+
+
+def message_turns(role: str, parts: list[Any], asks: list[Ask], results: list[Turn]) -> list[Turn]:
+    """Dialects that put tool results inside a user message get a turn for each result, then one for the rest."""
+    turn = content_turn(role, parts)
+    turn.asks = asks
+    return results if results and not (parts or asks) else [*results, turn]
+
+
+def fields_named(document: Any, name: str) -> list[Any]:
+    """Values under any spelling of a camel-case key. Some servers ignore case, and Google's takes snake case."""
+    return [value for key, value in as_dict(document).items() if key.replace("_", "").lower() == name.lower()]
+
+
+def listed_under(document: Any, name: str) -> list[Document]:
+    found = fields_named(document, name)
+    return [item for value in found for item in dicts(value if isinstance(value, list) else [value])]
+
+
+def undated(tool_type: str) -> str:
+    return re.sub(r"(_preview)?(_\d{8}|_\d{4}_\d\d_\d\d)?$", "", tool_type)

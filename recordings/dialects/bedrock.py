@@ -1,0 +1,100 @@
+"""Amazon Bedrock's Converse API."""
+
+import re
+from urllib.parse import unquote
+
+from ..calls import Usage
+from ..streams import aws_frame
+from ..trees import as_count, as_dict, as_text, dicts, dig, scalar_text
+from .base import (
+    Ask,
+    Completion,
+    Dialect,
+    Document,
+    Turn,
+    content_turn,
+    listed_under,
+    message_turns,
+    result_turn,
+    tool_definition,
+)
+
+_NOT_CONTENT = {"toolUse", "toolResult", "reasoningContent", "cachePoint"}
+
+
+def _asks(blocks: list[Document]) -> list[Ask]:
+    uses = dicts([block.get("toolUse") for block in blocks])
+    return [
+        Ask.of(use.get("toolUseId"), use.get("name"), use.get("input"))
+        for use in uses
+        if use.get("type") != "server_tool_use"
+    ]
+
+
+def _result(result: Document) -> Turn:
+    parts = [{"text": scalar_text(part["json"])} if "json" in part else part for part in dicts(result.get("content"))]
+    return result_turn(parts, Ask(as_text(result.get("toolUseId"))), result.get("status") == "error")
+
+
+def _tools(request: Document, kind: str) -> list[Document]:
+    tools = [tool for config in listed_under(request, "toolConfig") for tool in listed_under(config, "tools")]
+    return [spec for tool in tools for spec in listed_under(tool, kind)]
+
+
+def _usage(usage: Document) -> Usage:
+    cache_read = as_count(usage.get("cacheReadInputTokens"))
+    cache_write = as_count(usage.get("cacheWriteInputTokens"))
+    fresh = as_count(usage.get("inputTokens"))
+    return Usage(fresh + cache_read + cache_write, as_count(usage.get("outputTokens")), cache_read, cache_write)
+
+
+class Bedrock(Dialect):
+    def turns(self, request: Document) -> list[Turn]:
+        turns = [content_turn("system", request["system"])] if request.get("system") else []
+        for message in dicts(request.get("messages")):
+            blocks = dicts(message.get("content"))
+            results = [_result(result) for result in dicts([block.get("toolResult") for block in blocks])]
+            parts = [block for block in blocks if _NOT_CONTENT.isdisjoint(block)]
+            turns += message_turns(as_text(message.get("role")), parts, _asks(blocks), results)
+        return turns
+
+    def tools(self, request: Document) -> list[Document]:
+        return [
+            tool_definition(spec.get("name"), spec.get("description"), dig(spec, "inputSchema", "json"))
+            for spec in _tools(request, "toolSpec")
+        ]
+
+    def hosted_tools(self, request: Document) -> list[str]:
+        return [as_text(spec.get("name")) or "system_tool" for spec in _tools(request, "systemTool")]
+
+    def completion(self, documents: list[Document]) -> Completion:
+        completion = Completion()
+        open_asks: dict[int, Ask] = {}
+        for document in documents:
+            summary = as_dict(document.get("metadata")) or document
+            completion.model = as_text(dig(summary, "trace", "promptRouter", "invokedModelId")) or completion.model
+            completion.finished |= "metadata" in document
+            if usage := as_dict(summary.get("usage")):
+                completion.usage = _usage(usage)
+            blocks = dicts(dig(document, "output", "message", "content"))
+            delta = as_dict(dig(document, "contentBlockDelta", "delta"))
+            completion.text += content_turn("", [*blocks, delta]).text
+            completion.thinks |= "reasoningContent" in delta
+            completion.asks += _asks(blocks)
+            for ask in _asks(dicts([dig(document, "contentBlockStart", "start")])):
+                open_asks[as_count(dig(document, "contentBlockStart", "contentBlockIndex"))] = ask
+                completion.asks.append(ask)
+            if ask := open_asks.get(as_count(dig(document, "contentBlockDelta", "contentBlockIndex"))):
+                ask.arguments_text += as_text(dig(delta, "toolUse", "input"))
+        return completion
+
+    def model_in_path(self, path: str) -> str | None:
+        found = re.search(r"/model/(.+)/[^/]+$", path)
+        return unquote(found[1]) if found else None
+
+    def error(self, status: int, code: str, message: str) -> Document:
+        return {"__type": "AccessDeniedException" if status == 403 else "ValidationException", "message": message}
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        headers = {":message-type": "exception", ":exception-type": "validationException"}
+        return aws_frame({**headers, ":content-type": "application/json"}, {"message": message})

@@ -1,0 +1,135 @@
+"""OpenAI's chat completions, which many other providers speak too."""
+
+from typing import Any
+
+from ..calls import Usage
+from ..messages import Chunk, Reply
+from ..streams import SSE, sse_event
+from ..trees import as_count, as_dict, as_text, dicts, dig, scalar_text
+from .base import (
+    Ask,
+    Completion,
+    Dialect,
+    Document,
+    Turn,
+    content_turn,
+    fields_named,
+    listed_under,
+    result_turn,
+    tool_definition,
+    undated,
+)
+
+_HOSTED_SWITCHES = {"webSearchOptions": "web_search", "searchParameters": "web_search", "mcpServers": "mcp"}
+
+
+def chat_message(turn: Turn) -> Document:
+    message: Document = {"role": turn.role, "content": turn.text or (None if turn.asks else "")}
+    if turn.attachments:
+        message["content"] = [{"type": "text", "text": turn.text}] * bool(turn.text) + turn.attachments
+    if turn.asks:
+        message["tool_calls"] = [
+            {"id": ask.id, "type": "function", "function": {"name": ask.name, "arguments": ask.arguments_text or "{}"}}
+            for ask in turn.asks
+        ]
+    if turn.answers:
+        message["tool_call_id"] = turn.answers.id
+        if turn.answers.name:
+            message["name"] = turn.answers.name
+    return message
+
+
+def _tool_calls(message: Document) -> list[Document]:
+    legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
+    return dicts(message.get("tool_calls")) + legacy
+
+
+def _ask(call: Document) -> Ask:
+    function = as_dict(call.get("function") or call.get("custom"))
+    return Ask.of(call.get("id"), function.get("name"), function.get("arguments", function.get("input")))
+
+
+def _usage(usage: Document) -> Usage:
+    return Usage(
+        input=as_count(usage.get("prompt_tokens")),
+        output=as_count(usage.get("completion_tokens")),
+        cache_read=as_count(dig(usage, "prompt_tokens_details", "cached_tokens") or usage.get("num_cached_tokens")),
+        cache_write=as_count(dig(usage, "prompt_tokens_details", "cache_write_tokens")),
+        reasoning=as_count(dig(usage, "completion_tokens_details", "reasoning_tokens")),
+    )
+
+
+class OpenAIChat(Dialect):
+    def turns(self, request: Document) -> list[Turn]:
+        turns = []
+        for message in dicts(request.get("messages")):
+            role = as_text(message.get("role"))
+            if role in ("tool", "function"):
+                answers = Ask.of(message.get("tool_call_id"), message.get("name"), None)
+                turns.append(result_turn(message.get("content"), answers))
+            else:
+                turns.append(content_turn(role, message.get("content")))
+                turns[-1].asks = [_ask(call) for call in _tool_calls(message)]
+        return turns
+
+    def tools(self, request: Document) -> list[Document]:
+        functions = [tool.get("function") or tool.get("custom") for tool in dicts(request.get("tools"))]
+        return [
+            tool_definition(function.get("name"), function.get("description"), function.get("parameters"))
+            for function in dicts(functions) + dicts(request.get("functions"))
+        ]
+
+    def hosted_tools(self, request: Document) -> list[str]:
+        types = [kind for tool in listed_under(request, "tools") for kind in fields_named(tool, "type")]
+        hosted = [undated(scalar_text(kind)) for kind in types if kind not in ("function", "custom", None)]
+        hosted += [as_text(plugin.get("id")) or "plugin" for plugin in listed_under(request, "plugins")]
+        for key, name in _HOSTED_SWITCHES.items():
+            hosted += [name for value in fields_named(request, key) if value not in (None, [])]
+        return hosted
+
+    def completion(self, documents: list[Document]) -> Completion:
+        completion = Completion()
+        asks: dict[Any, Ask] = {}
+        for document in documents:
+            completion.model = as_text(document.get("model")) or completion.model
+            if usage := as_dict(document.get("usage") or dig(document, "x_groq", "usage")):
+                completion.usage = _usage(usage)
+            for choice in dicts(document.get("choices")):
+                number = as_count(choice.get("index"))
+                completion.finished |= bool(choice.get("finish_reason"))
+                for message in dicts([choice.get("delta"), choice.get("message")]):
+                    completion.thinks |= bool(message.get("reasoning_content") or message.get("reasoning"))
+                    if number == 0:
+                        completion.text += content_turn("", message.get("content")).text
+                    for position, call in enumerate(_tool_calls(message)):
+                        self._join(asks, (number, as_count(call.get("index", position))), _ask(call), completion)
+        return completion
+
+    @staticmethod
+    def _join(asks: dict[Any, Ask], slot: tuple[int, int], part: Ask, completion: Completion) -> None:
+        ask = asks.get(slot)
+        # Some providers give every call index 0, and tell them apart by id.
+        if ask is None or (part.name and part.id and ask.id and part.id != ask.id):
+            asks[slot] = part
+            completion.asks.append(part)
+            return
+        ask.id = ask.id or part.id
+        ask.name += part.name if part.name != ask.name else ""
+        ask.arguments_text += part.arguments_text
+
+    def render(self, completion: Completion, request: Document) -> Reply:
+        message = chat_message(completion.turn)
+        finish_reason = "tool_calls" if completion.asks else "stop"
+        head = {"id": "chatcmpl-imported", "created": 0, "model": completion.model or request.get("model") or ""}
+        if not request.get("stream"):
+            choice = {"index": 0, "message": message, "finish_reason": finish_reason}
+            return Reply.of_json({**head, "object": "chat.completion", "choices": [choice]})
+        for index, call in enumerate(message.get("tool_calls", [])):
+            call["index"] = index
+        choices = [
+            {"index": 0, "delta": message, "finish_reason": None},
+            {"index": 0, "delta": {}, "finish_reason": finish_reason},
+        ]
+        events = [sse_event({**head, "object": "chat.completion.chunk", "choices": [choice]}) for choice in choices]
+        chunks = [Chunk(0, event) for event in (*events, b"data: [DONE]\n\n")]
+        return Reply(200, [("content-type", SSE)], chunks, streamed=True)

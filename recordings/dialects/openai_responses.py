@@ -1,0 +1,115 @@
+"""OpenAI's Responses API."""
+
+from ..calls import Usage
+from ..streams import sse_event
+from ..trees import as_count, as_dict, as_text, dicts, dig, scalar_text
+from .base import (
+    Ask,
+    Completion,
+    Dialect,
+    Document,
+    Turn,
+    content_turn,
+    fields_named,
+    listed_under,
+    result_turn,
+    tool_definition,
+    undated,
+)
+
+_RUN_BY_AGENT = ("computer", "computer_use", "local_shell", "apply_patch", "shell")
+# A tool search only looks through the definitions in the request.
+_NOT_HOSTED = ("function", "custom", "namespace", "tool_search", *_RUN_BY_AGENT)
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def _in_container(item: Document) -> bool:
+    return as_text(dig(item, "environment", "type")).startswith("container")
+
+
+def _ask(item: Document) -> Ask | None:
+    kind = as_text(item.get("type"))
+    if kind in ("function_call", "custom_tool_call"):
+        return Ask.of(item.get("call_id"), item.get("name"), item.get("arguments", item.get("input")))
+    if kind.endswith("_call") and kind.removesuffix("_call") in _RUN_BY_AGENT and not _in_container(item):
+        return Ask.of(item.get("call_id"), kind.removesuffix("_call"), item.get("action") or item.get("operation"))
+    return None
+
+
+def _all_tools(request: Document) -> list[Document]:
+    """Tools can also be grouped in namespaces, or loaded by an item of the input."""
+    tools = listed_under(request, "tools")
+    tools += [tool for item in listed_under(request, "input") for tool in dicts(item.get("tools"))]
+    return tools + [member for tool in tools for member in dicts(tool.get("tools"))]
+
+
+def _usage(usage: Document) -> Usage:
+    return Usage(
+        input=as_count(usage.get("input_tokens")),
+        output=as_count(usage.get("output_tokens")),
+        cache_read=as_count(dig(usage, "input_tokens_details", "cached_tokens")),
+        cache_write=as_count(dig(usage, "input_tokens_details", "cache_write_tokens")),
+        reasoning=as_count(dig(usage, "output_tokens_details", "reasoning_tokens")),
+    )
+
+
+class OpenAIResponses(Dialect):
+    def turns(self, request: Document) -> list[Turn]:
+        turns = [content_turn("system", request["instructions"])] if request.get("instructions") else []
+        if isinstance(request.get("input"), str):
+            return [*turns, Turn("user", request["input"])]
+        for item in dicts(request.get("input")):
+            kind = as_text(item.get("type"))
+            if ask := _ask(item):
+                if not turns or turns[-1].role != "assistant":
+                    turns.append(Turn("assistant"))
+                turns[-1].asks.append(ask)
+            elif kind.endswith("_call_output"):
+                turns.append(result_turn(item.get("output"), Ask(as_text(item.get("call_id")))))
+            elif kind in ("", "message"):
+                turns.append(content_turn(as_text(item.get("role")), item.get("content")))
+        return turns
+
+    def tools(self, request: Document) -> list[Document]:
+        return [
+            tool_definition(tool.get("name") or kind, tool.get("description"), tool.get("parameters"))
+            for tool in _all_tools(request)
+            if (kind := undated(as_text(tool.get("type")))) in ("function", "custom", *_RUN_BY_AGENT)
+        ]
+
+    def hosted_tools(self, request: Document) -> list[str]:
+        hosted = [
+            name
+            for tool in _all_tools(request)
+            for kind in fields_named(tool, "type")
+            if (name := undated(scalar_text(kind))) not in _NOT_HOSTED or _in_container(tool)
+        ]
+        # A prompt kept at the provider can carry tools that the request does not show.
+        return hosted + ["stored_prompt" for prompt in listed_under(request, "prompt") if prompt]
+
+    def completion(self, documents: list[Document]) -> Completion:
+        completion = Completion()
+        items: dict[int, Document] = {}
+        for document in documents:
+            kind = as_text(document.get("type"))
+            response = as_dict(document.get("response")) or document
+            completion.model = as_text(response.get("model")) or completion.model
+            completion.id = as_text(response.get("id")) or completion.id
+            completion.finished |= kind in _LAST_EVENTS
+            completion.thinks |= kind.startswith("response.reasoning")
+            if usage := as_dict(response.get("usage")):
+                completion.usage = _usage(usage)
+            if kind == "response.output_text.delta":
+                completion.text += as_text(document.get("delta"))
+            if item := as_dict(document.get("item")):
+                items[as_count(document.get("output_index", len(items)))] = item
+            items.update(enumerate(dicts(response.get("output"))))
+        messages = [item for item in items.values() if item.get("type") == "message"]
+        completion.text = "".join(content_turn("", item.get("content")).text for item in messages) or completion.text
+        asks = [ask for item in items.values() if (ask := _ask(item))]
+        completion.asks = list({(ask.id, ask.name): ask for ask in asks}.values())
+        return completion
+
+    def error_event(self, status: int, code: str, message: str) -> bytes:
+        event = {"type": "error", "code": code, "message": message, **self.error(status, code, message)}
+        return sse_event(event, "error")

@@ -1,0 +1,33 @@
+"""Errors meant for the user: each message names the cause and the fix."""
+
+from collections.abc import Iterable
+
+
+class ElsewiseError(Exception):
+    exit_status = 1
+
+
+class UsageError(ElsewiseError):
+    """A wrong flag, name or configuration."""
+
+    exit_status = 2
+
+
+class StoreError(ElsewiseError):
+    """The store cannot be read or written."""
+
+
+class BadRequest(ElsewiseError):
+    """A request that cannot be taken in; `status` is the HTTP status to answer with."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence, with its leading space, that offers the nearest known word; empty if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

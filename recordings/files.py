@@ -1,0 +1,113 @@
+"""Read files as people save them: any Unicode encoding, a byte-order mark, any line ending."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .bodies import MAX_DEPTH, check_depth
+from .errors import BadRequest, ElsewiseError, UsageError
+
+MAX_FILE_DEPTH = MAX_DEPTH + 16
+"""Room for a body of the deepest kind inside a file's own structure."""
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a]*")
+_SPACE = re.compile(r"\s*")
+
+
+class FileError(ElsewiseError):
+    def __init__(self, path: Path, where: str | int | None, problem: str) -> None:
+        place = f", line {where}" if isinstance(where, int) else f", {where}" if where else ""
+        super().__init__(f"{path}{place}: {problem}")
+
+
+def read_text(path: Path) -> str:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(path, line, "it is not UTF-8 text. Save it as UTF-8.") from error
+    if "\x00" in text:
+        raise FileError(path, None, "it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8.")
+    return (
+        re.sub(r"\r+\n?|\n", lambda found: "\n" * (1 if "\n" in found[0] else len(found[0])), text)
+        if "\r" in text
+        else text
+    )
+
+
+def json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
+    """Each value with its line, from JSON Lines, one JSON value, or a JSON array of values."""
+    decoder = json.JSONDecoder()
+    line, counted_to, position, in_array = 1, 0, 0, False
+
+    def skip(pattern: re.Pattern[str], start: int) -> int:
+        found = pattern.match(text, start)
+        return found.end() if found else start
+
+    while (position := skip(_BETWEEN_VALUES, position)) < len(text):
+        line, counted_to = line + text.count("\n", counted_to, position), position
+        if text[position] == ("]" if in_array else "["):
+            position, in_array = position + 1, not in_array
+            continue
+        try:
+            value, position = decoder.raw_decode(text, position)
+            check_depth(value, MAX_FILE_DEPTH)
+        except json.JSONDecodeError as error:
+            # A record that was cut short is only found out on a later line.
+            spans_lines = text[position : position + 2] in ("{\n", "{ ") or in_array
+            at, column = (
+                (error.lineno, f" at column {error.colno}") if spans_lines or error.lineno == line else (line, "")
+            )
+            raise FileError(
+                path, at, f"it is not valid JSON ({error.msg.removesuffix(' at')}{column}). Mend or remove it."
+            ) from None
+        except (RecursionError, BadRequest):
+            raise FileError(path, line, f"it is nested more than {MAX_FILE_DEPTH} levels deep. Flatten it.") from None
+        except ValueError as error:
+            raise FileError(path, line, f"it cannot be read as JSON: {error}") from None
+        yield line, value
+        if in_array and text.startswith(",", position := skip(_SPACE, position)):
+            position += 1
+    if in_array:
+        raise FileError(path, line, "the array is never closed, so the file may be cut short.")
+
+
+def yaml_value(path: Path, text: str) -> Any:
+    """Plain data only: a tag that would build a Python object is an error."""
+    import yaml
+
+    try:
+        # The C parser recurses without a limit, so the depth is checked on the flat events first.
+        depth, loader = 0, getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+        for event in yaml.parse(text, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_FILE_DEPTH:
+                raise FileError(path, None, f"it is nested more than {MAX_FILE_DEPTH} levels deep. Flatten it.")
+        return yaml.load(text, loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise FileError(path, line, f"it is not valid YAML ({error.problem}). Mend it.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise FileError(path, None, f"it is not valid YAML ({error}). Mend it.") from None
+
+
+def json_or_yaml(path: Path) -> Any:
+    text = read_text(path)
+    if text.lstrip().startswith(("{", "[")):
+        values = [value for _, value in json_values(path, text)]
+        return values[0] if len(values) == 1 and text.lstrip().startswith("{") else values
+    return yaml_value(path, text)

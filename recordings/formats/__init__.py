@@ -1,0 +1,54 @@
+"""Files that sessions are imported from and exported to. A file's content, not its name, tells its format."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from ..calls import Recorded
+from ..errors import UsageError
+from ..files import FileError, json_values, read_text, yaml_value
+from ..trees import as_dict
+from . import cassettes, har, text, transcripts
+from .common import Imported
+
+_CASSETTE = re.compile(r"""^["']?interactions["']? *:""", re.MULTILINE)
+
+
+def read_file(path: Path, tools: list[dict[str, Any]], body_limit: int) -> list[Imported]:
+    content = read_text(path)
+    is_yaml = not content.lstrip().startswith(("{", "[")) and _CASSETTE.search(content)
+    if not is_yaml and not re.search(r"^[\s\ufeff]*[{\[]", content, re.MULTILINE):
+        problem = (
+            "it is not HAR, a vcrpy cassette, a transcript or an exported session" if content.strip() else "it is empty"
+        )
+        raise FileError(path, 1, f"{problem}. Check that it is the right file.")
+    values = [(1, yaml_value(path, content))] if is_yaml else json_values(path, content)
+    imported: list[Imported] = []
+    for ordinal, (line, value) in enumerate(values, 1):
+        document = {} if "messages" in as_dict(value) else as_dict(value)
+        if "elsewise" in document:
+            imported += text.read(path, content, document)
+        elif "log" in document:
+            imported += har.read(path, content, document, body_limit)
+        elif "interactions" in document:
+            imported += cassettes.read(path, content, document, body_limit)
+        else:
+            imported.append(transcripts.read_line(path, line, ordinal, value, tools))
+    if not imported:
+        raise FileError(path, None, "it holds no calls. Check that it is the right file.")
+    return imported
+
+
+def export(sessions: list[Recorded], file_format: str) -> bytes:
+    if file_format == "transcript":
+        documents = []
+        for recorded in sessions:
+            if not (lines := list(transcripts.write(recorded))):
+                raise UsageError(f"{recorded[0].name!r} has no conversation with a model. Use --format text or har.")
+            documents += [json.dumps(line, ensure_ascii=False) for line in lines]
+    else:
+        documents = [json.dumps((har if file_format == "har" else text).write(sessions), ensure_ascii=False, indent=1)]
+    # JSON lets these stand as they are, but line readers split at them and terminals obey them.
+    written = re.sub("[\x7f-\x9f\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", "\n".join(documents))
+    return (written + "\n").encode(errors="backslashreplace")

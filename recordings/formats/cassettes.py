@@ -1,0 +1,91 @@
+"""vcrpy cassettes, in YAML or JSON."""
+
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..bodies import json_bytes
+from ..calls import Call, Session
+from ..files import FileError
+from ..messages import Headers
+from .common import Imported, Method, Record, Status, blaming, item_line, traffic_reply, traffic_request
+
+
+class _Message(Record):
+    headers: dict[str, list[str] | str] | None = None
+    body: Any = None
+    content: Any = None
+    """Where older vcrpy versions put an httpx reply's body."""
+    parsed_body: Any = None
+    """Where serialisers that keep JSON readable put it."""
+
+    @property
+    def pairs(self) -> Headers:
+        items = (self.headers or {}).items()
+        return [(name, value) for name, values in items for value in (values if isinstance(values, list) else [values])]
+
+    def data(self, limit: int) -> bytes:
+        if self.parsed_body is not None:
+            _check_size(self.parsed_body, limit)
+            try:
+                return json_bytes(self.parsed_body)
+            except TypeError as error:
+                raise ValueError(f"parsed_body is not JSON ({error})") from None
+        body = self.body.get("string") if isinstance(self.body, dict) else self.body
+        body = self.content if body is None else body
+        if not isinstance(body, str | bytes | None):
+            raise ValueError("a body must be text or binary")
+        return body.encode(errors="replace") if isinstance(body, str) else body or b""
+
+
+class _Request(_Message):
+    method: Method
+    uri: str
+
+
+class _Code(Record):
+    code: Status
+
+
+class _Response(_Message):
+    status: _Code | None = None
+    status_code: Status | None = None
+
+
+class _Interaction(Record):
+    request: _Request
+    response: _Response
+
+
+def _check_size(value: Any, limit: int) -> None:
+    """YAML aliases let a small file stand for a huge or endless value."""
+    unread, size = [value], 0
+    while unread:
+        item = unread.pop()
+        size += 32 + (len(item) if isinstance(item, str) else 0)
+        if size > limit:
+            raise ValueError("its body expands beyond the size limit")
+        unread += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+
+
+def _line(text: str, index: int) -> int | None:
+    starts = [found.start() for found in re.finditer(r"^ *- +(request|response):", text, re.MULTILINE)]
+    return text.count("\n", 0, starts[index]) + 1 if index < len(starts) else item_line(text, "interactions", index)
+
+
+def read(path: Path, text: str, document: dict[str, Any], limit: int) -> list[Imported]:
+    if not isinstance(document["interactions"], list):
+        raise FileError(path, None, "it looks like a cassette, but `interactions` is not a list. Record it again.")
+    session, calls = Session(path.stem, "import"), []
+    for index, raw in enumerate(document["interactions"]):
+        with blaming(path, f"interaction {index + 1}", partial(_line, text, index)):
+            interaction = _Interaction.model_validate(raw)
+            sent, received = interaction.request, interaction.response
+            if not (status := received.status.code if received.status else received.status_code):
+                raise ValueError("response.status is missing")
+            request = traffic_request(session, sent.method, sent.uri, sent.pairs, sent.data(limit), limit)
+            reply = traffic_reply(status, received.pairs, received.data(limit), 0, limit)
+            calls.append(Call(request, reply, started=session.started, ended=session.started))
+    content = [repr((call.request, call.reply)) for call in calls]
+    return [Imported(session, calls, [session.upstreams, content], is_traffic=True)] if calls else []

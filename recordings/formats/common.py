@@ -1,0 +1,182 @@
+"""What the file formats share."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import quote, urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+
+from ..calls import Call, Door, Effect, Kind, Session, Source, State, Usage
+from ..compression import decompress, too_large
+from ..errors import BadRequest
+from ..files import FileError
+from ..messages import Chunk, Headers, Reply, Request, end_to_end, header, with_header
+from ..rows import CALL_FIELDS
+from ..streams import is_stream, split
+
+Status = Annotated[int, Field(ge=100, le=999)]
+Seconds = Annotated[float, Field(ge=-1e11, le=1e11)]
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SESSION = TypeAdapter(Session)
+
+
+@dataclass
+class Imported:
+    """A session read from a file, and not yet redacted."""
+
+    session: Session
+    calls: list[Call]
+    content: Any
+    """What it was read from, parsed: the same however the file was saved."""
+    line: int | None = None
+    is_named: bool = False
+    """The file gave the name, rather than its own name standing in."""
+    is_traffic: bool = False
+    """Bare HTTP, in which the model's asks are yet to be tied to calls."""
+
+
+class Record(BaseModel):
+    """Part of a file. Fields that Elsewise has no use for are passed over."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class CallFacts(Record):
+    """What Elsewise knows of a call beyond its HTTP."""
+
+    kind: Kind = "tool"
+    tool: str | None = None
+    effect: Effect = "write"
+    declared: bool = False
+    source: Source = "recorded"
+    state: State = "complete"
+    door: Door = "http"
+    failed: bool = False
+    repeated: bool = False
+    model: str | None = None
+    usage: Usage | None = None
+    asked_as: str | None = None
+    ask_id: str | None = None
+    note: str | None = None
+
+    @classmethod
+    def dump(cls, call: Call) -> dict[str, Any]:
+        values = {name: getattr(call, name) for name in CALL_FIELDS if name in cls.model_fields}
+        return {name: value for name, value in values.items() if value} | (
+            {"usage": asdict(call.usage)} if call.usage else {}
+        )
+
+    def call(self, request: Request, reply: Reply | None, started: float, ended: float) -> Call:
+        facts = {name: getattr(self, name) for name in CallFacts.model_fields}
+        return Call(request, reply, started=started, ended=ended, **facts)
+
+
+class UpstreamFacts(Record):
+    url: str | None = None
+    kind: Literal["model", "tool"] = "tool"
+    env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+
+
+def session_facts(session: Session) -> dict[str, Any]:
+    values = {
+        field.name: getattr(session, field.name) for field in fields(Session) if field.name not in ("id", "digest")
+    }
+    return {name: value for name, value in values.items() if value not in (None, [], {})}
+
+
+def read_session_facts(facts: Any) -> Session:
+    session = _SESSION.validate_python(facts)
+    session.id = session.digest = None
+    session.upstreams = {name: UpstreamFacts(**seen).model_dump() for name, seen in session.upstreams.items()}
+    return session
+
+
+def _checked_method(method: str) -> str:
+    if not _TOKEN.fullmatch(method):
+        raise ValueError("it is not an HTTP method")
+    return method.upper()
+
+
+Method = Annotated[str, AfterValidator(_checked_method)]
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def sendable(headers: Headers) -> Headers:
+    """Browsers join repeated headers with line breaks, which no header may hold."""
+    lines = [(name, line) for name, value in headers for line in value.splitlines() or [""]]
+    return [(name, re.sub(r"[\x00-\x08\x0a-\x1f\x7f]", "", value)) for name, value in lines if _TOKEN.fullmatch(name)]
+
+
+def _decoded(headers: Headers, body: bytes, limit: int) -> tuple[Headers, bytes]:
+    """Recorders keep the Content-Encoding header whether or not they kept the encoding."""
+    if len(body) > limit:
+        raise too_large(limit)
+    encoding = ""
+    try:
+        body, encoding = decompress(body, header(headers, "content-encoding"), limit)
+    except BadRequest as error:
+        if error.status == 413:
+            raise
+    return with_header(end_to_end(sendable(headers)), "content-encoding", encoding), body
+
+
+def traffic_request(session: Session, method: str, url: str, headers: Headers, body: bytes, limit: int) -> Request:
+    """Its upstream is named after its host until the configuration gives a better name."""
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("its address does not begin with http:// or https://")
+    host = parts.netloc.rpartition("@")[2].lower()
+    name = re.sub(r"[^a-z0-9]+", "-", host).strip("-")
+    name += "" if "-" in name else "-host"  # keeps clear of reserved and built-in names
+    session.upstreams.setdefault(name, {"url": f"{parts.scheme}://{host}", "kind": "tool", "env": None})
+    path, query = (quote(text, safe="!$%&'()*+,/:;=?@[]|", errors="replace") for text in (parts.path, parts.query))
+    return Request(name, method, path, query, *_decoded(headers, body, limit))
+
+
+def traffic_reply(status: int, headers: Headers, body: bytes, seconds: float, limit: int) -> Reply:
+    headers, body = _decoded(headers, body, limit)
+    reply = Reply(status, headers, [Chunk(seconds, body)])
+    if is_stream(reply.content_type):
+        reply.chunks, reply.streamed = [Chunk(seconds, event) for event in split(body, reply.content_type)], True
+    return reply
+
+
+def item_line(text: str, key: str, index: int) -> int | None:
+    """The line on which an item of the JSON array under `key` begins."""
+    decoder, gap = json.JSONDecoder(), re.compile(r"[\s,]*")
+    if not (found := re.search(rf'"{key}"\s*:\s*\[\s*', text)):
+        return None
+    position = found.end()
+    with suppress(ValueError):
+        for _ in range(index):
+            end = decoder.raw_decode(text, position)[1]
+            position = (gap.match(text, end) or found).end()
+    return text.count("\n", 0, position) + 1
+
+
+def problem_of(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error).rstrip(".")
+    first = error.errors()[0]
+    field = ".".join(map(str, first["loc"])) or "it"
+    if first["type"] == "missing":
+        return f"{field} is missing"
+    return f"{field} must be an object" if first["type"] == "model_type" else f"{field} is wrong ({first['msg']})"
+
+
+@contextmanager
+def blaming(path: Path, what: str, find_line: Any = lambda: None) -> Iterator[None]:
+    """Turn a fault in one record into an error that says where it is."""
+    try:
+        yield
+    except (ValueError, BadRequest) as error:
+        raise FileError(path, find_line(), f"in {what}, {problem_of(error)}. Mend or remove it.") from None

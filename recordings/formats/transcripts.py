@@ -1,0 +1,148 @@
+"""Transcripts: JSON Lines with `messages` in OpenAI's chat form or Anthropic's."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from genson import SchemaBuilder
+from pydantic import Field
+
+from ..asks import in_process_call
+from ..bodies import json_bytes
+from ..calls import REAL_SOURCES, Call, Recorded, Session, Source
+from ..conversations import steps
+from ..dialects import ANTHROPIC, CHAT, Ask, Completion, Turn, chat_message
+from ..dialects.base import tool_definition
+from ..files import FileError, json_or_yaml
+from ..messages import JSON_TYPE, TRANSCRIPT, Request
+from ..trees import as_dict, dicts
+from .common import Imported, Record, blaming
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+
+
+class _Line(Record):
+    messages: list[dict[str, Any]] = Field(min_length=1)
+    system: Any = None
+    id: str | None = None
+    task: str | None = None
+    family: str | None = None
+    trial: int | str | None = None
+    model: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    outcome: Any = None
+    invented: dict[int, Source] = {}
+    """By position, the messages that no real system gave."""
+
+
+def _definitions(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """From OpenAI's two forms, Anthropic's or MCP's."""
+    definitions = []
+    for number, tool in enumerate(tools, 1):
+        function = as_dict(tool.get("function")) or tool
+        schema = function.get("parameters") or function.get("input_schema") or function.get("inputSchema")
+        if isinstance(function.get("name"), str):
+            definitions.append(tool_definition(function["name"], function.get("description"), schema))
+        elif tool.get("type", "function") == "function":
+            raise ValueError(f"tool {number} has no name")
+    return definitions
+
+
+def read_tools(path: Path) -> list[dict[str, Any]]:
+    document = json_or_yaml(path)
+    tools = document.get("tools", [document]) if isinstance(document, dict) else document
+    if not isinstance(tools, list) or not tools or len(dicts(tools)) != len(tools):
+        raise FileError(path, None, "it must hold a list of tool definitions, as in a request's `tools`.")
+    with blaming(path, "the list"):
+        return _definitions(tools)
+
+
+def _inferred_tools(turns: list[Turn]) -> list[dict[str, Any]]:
+    builders: dict[str, SchemaBuilder] = {}
+    for ask in (ask for turn in turns for ask in turn.asks):
+        builders.setdefault(ask.name, SchemaBuilder(schema_uri=None)).add_object(as_dict(ask.arguments))  # pyright: ignore
+    return [tool_definition(name, "", builder.to_schema()) for name, builder in builders.items()]
+
+
+def _turns(line: _Line) -> list[Turn]:
+    for number, message in enumerate(line.messages, 1):
+        if message.get("role") not in _ROLES:
+            raise ValueError(f"message {number} has the role {message.get('role')!r}, not one of {', '.join(_ROLES)}")
+        if len(dicts(calls := message.get("tool_calls") or [])) != len(calls if isinstance(calls, list) else [0]):
+            raise ValueError(f"the tool_calls of message {number} must be a list of objects")
+    blocks = (block for message in line.messages for block in dicts(message.get("content")))
+    dialect = ANTHROPIC if any(block.get("type") in _ANTHROPIC_BLOCKS for block in blocks) else CHAT
+    turns = ANTHROPIC.turns({"system": line.system}) + dialect.turns({"messages": line.messages})
+    for position, turn in enumerate(turns):
+        for order, ask in enumerate(turn.asks):
+            if not ask.name:
+                raise ValueError("a tool call has no function name")
+            ask.id = ask.id or f"call_{position}_{order}"
+    return turns
+
+
+def _calls(line: _Line, turns: list[Turn], moment: float) -> Iterator[Call]:
+    messages = [chat_message(turn) for turn in turns]
+    waiting: list[Ask] = []
+    for position, turn in enumerate(turns):
+        source = line.invented.get(position, "recorded")
+        if turn.role == "assistant":
+            body = json_bytes({"model": line.model, "messages": messages[:position]})
+            reply = CHAT.render(Completion(turn.text, turn.asks, line.model), {})
+            request = Request(TRANSCRIPT, "POST", "/chat/completions", "", [JSON_TYPE], body)
+            yield Call(request, reply, "model", source=source, started=moment, ended=moment)
+            waiting = turn.asks + waiting
+        elif answers := turn.answers:
+            fits = (ask for ask in waiting if (ask.id == answers.id if answers.id else answers.name in ("", ask.name)))
+            if (ask := next(fits, None)) is None:
+                raise ValueError(f"the tool result {answers.id or answers.name!r} answers no earlier tool call")
+            waiting.remove(ask)
+            call = in_process_call(ask, turn, moment, moment)
+            call.source = source
+            yield call
+
+
+def read_line(path: Path, number: int, ordinal: int, value: Any, tools: list[dict[str, Any]]) -> Imported:
+    with blaming(path, "this transcript", lambda: number):
+        line = _Line.model_validate(value)
+        turns = _turns(line)
+        answered = max((position + 1 for position, turn in enumerate(turns) if turn.role == "assistant"), default=0)
+        session = Session(
+            line.id or f"{path.stem}-{ordinal}",
+            "import",
+            family=line.family or "default",
+            task=line.task,
+            trial=line.trial,
+            outcome=line.outcome,
+            tools=_definitions(line.tools or []) or tools or _inferred_tools(turns),
+            last_turns=[chat_message(turn) for turn in turns[answered:]],
+        )
+        return Imported(session, list(_calls(line, turns, session.started)), value, number, is_named=bool(line.id))
+
+
+def write(recorded: Recorded) -> Iterator[dict[str, Any]]:
+    """A line for each conversation in the session."""
+    session, calls = recorded
+    conversations = [each for each in dict.fromkeys(step.conversation for step in steps(calls)) if each.calls]
+    for number, conversation in enumerate(conversations, 1):
+        is_last = number == len(conversations)
+        messages = [chat_message(turn) for turn in conversation.turns] + session.last_turns * is_last
+        sources = {position: call.source for position, call in conversation.calls.items()}
+        tool_calls = [call for call in calls if call.ask_id]
+        for position, message in enumerate(messages):
+            if call := next((call for call in tool_calls if call.ask_id == message.get("tool_call_id")), None):
+                tool_calls.remove(call)
+                sources[position] = call.source
+        line = {
+            "id": session.name if len(conversations) == 1 else f"{session.name}-{number}",
+            "task": session.task,
+            "family": session.family,
+            "trial": session.trial,
+            "model": conversation.model,
+            "outcome": session.outcome,
+            "tools": conversation.tools or session.tools or None,
+            "invented": {str(at): source for at, source in sources.items() if source not in REAL_SOURCES} or None,
+            "messages": messages,
+        }
+        yield {key: value for key, value in line.items() if value is not None}

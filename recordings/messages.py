@@ -1,0 +1,160 @@
+"""HTTP requests and replies, decoded and apart from any one HTTP library."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from .bodies import Content, json_bytes, json_or, parse_body, parse_form
+
+Headers = list[tuple[str, str]]
+
+TOOLS = "tools"
+"""The upstream of a tool that is called by name."""
+TRANSCRIPT = "model"
+"""The upstream of a model call that was imported from a transcript."""
+PROXY_MARK = "http://elsewise.invalid"
+"""Stands in stored calls for the proxy's own address, which differs from run to run."""
+
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+JSON_TYPE = ("content-type", "application/json")
+FORM_TYPE = ("content-type", "application/x-www-form-urlencoded")
+TEXT_TYPE = ("content-type", "text/plain; charset=utf-8")
+
+# These describe one connection or one framing of the body, not the message.
+_PER_HOP = frozenset(
+    {
+        "connection",
+        "content-length",
+        "expect",
+        "host",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+
+
+def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
+    """The headers that belong to the message itself."""
+    return [
+        (name, value)
+        for name, value in headers
+        if name.lower() not in _PER_HOP and not name.lower().startswith(("x-elsewise-", ":"))
+    ]
+
+
+def wire_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
+    def text(data: bytes) -> str:
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return data.decode("latin-1")
+
+    return [(text(name), text(value)) for name, value in raw]
+
+
+def header(headers: Headers, name: str) -> str:
+    """All values under a lower-case name, joined as HTTP joins them; empty if there is none."""
+    return ", ".join(value for key, value in headers if key.lower() == name)
+
+
+def with_header(headers: Headers, name: str, value: str) -> Headers:
+    """A copy with the header replaced, or removed if the value is empty."""
+    others = [pair for pair in headers if pair[0].lower() != name]
+    return [*others, (name, value)] if value else others
+
+
+def decoded_path(path: str) -> str:
+    """Percent-decoded, except that an encoded slash stays within its segment."""
+    if "%" not in path:
+        return path
+    return "/".join(unquote(part, errors="surrogateescape").replace("/", "%2F") for part in path.split("/"))
+
+
+@dataclass(frozen=True)
+class Request:
+    upstream: str
+    method: str
+    path: str
+    """As it was sent, below the upstream's URL."""
+    query: str = ""
+    headers: Headers = field(default_factory=list)
+    body: bytes = b""
+    """Decompressed."""
+    compressed: tuple[str, bytes] | None = None
+    """The Content-Encoding and body as they came, which is how they are sent on. Never stored."""
+
+    @classmethod
+    def by_name(cls, tool: str, arguments: Any) -> Self:
+        path = "/" + quote(tool, safe="", errors="replace")
+        return cls(TOOLS, "POST", path, "", [JSON_TYPE], json_bytes(arguments))
+
+    @property
+    def tool_name(self) -> str | None:
+        return unquote(self.path[1:]) if self.upstream == TOOLS else None
+
+    @property
+    def target(self) -> str:
+        return f"{self.path}?{self.query}" if self.query else self.path
+
+    @cached_property
+    def content(self) -> Content:
+        return parse_body(self.body, header(self.headers, "content-type"))
+
+    @cached_property
+    def query_fields(self) -> dict[str, Any]:
+        return parse_form(self.query) if self.query else {}
+
+    def __str__(self) -> str:
+        if self.upstream == TOOLS:
+            return f"tool {self.tool_name}"
+        return f"{self.method} /{self.upstream}{self.target}"
+
+
+class Chunk(NamedTuple):
+    at: float
+    """Seconds after the request."""
+    data: bytes
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: Headers
+    chunks: list[Chunk]
+    """Decompressed. A stream has a chunk for each event; any other reply has one."""
+    streamed: bool = False
+
+    @classmethod
+    def of_json(cls, value: Any, status: int = 200) -> Self:
+        return cls(status, [JSON_TYPE], [Chunk(0, json_bytes(value))])
+
+    @classmethod
+    def of_text(cls, text: str, status: int = 200) -> Self:
+        """A tool's result, typed as JSON where it is JSON."""
+        content_type = TEXT_TYPE if json_or(text) is None else JSON_TYPE
+        return cls(status, [content_type], [Chunk(0, text.encode(errors="backslashreplace"))])
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(chunk.data for chunk in self.chunks)
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
+
+    @property
+    def value(self) -> Any:
+        """The body as JSON where it is JSON, else as text."""
+        return json_or(self.body, self.text)
+
+    @property
+    def content_type(self) -> str:
+        return header(self.headers, "content-type").partition(";")[0].strip().lower()

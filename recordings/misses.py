@@ -1,0 +1,83 @@
+"""Why a request has no recorded reply, and what would mend that."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
+
+from .credentials import SECRET_PLACEHOLDER
+from .differences import ABSENT, Difference, differences
+from .masks import mask_for
+from .matching import Key
+from .recording import Entry, Index
+
+_COMPARED = 30
+_MOST_DIFFERENCES = 200
+_IDENTITY = ("upstream", "tool", "method", "path")
+
+
+@dataclass(frozen=True)
+class Miss:
+    kind: Literal["new", "used up", "stale", "unanswered"]
+    explanation: str
+    nearest: Entry | None = None
+    differences: list[Difference] = field(default_factory=list)
+    masks: list[str] = field(default_factory=list)
+    """The `ignore` entries that together would make it a hit."""
+
+
+def _key_differences(recorded: Key, now: Key) -> Iterator[Difference]:
+    yield from differences(recorded.view, now.view)
+    for path in sorted(recorded.secrets.keys() | now.secrets.keys()):
+        before, after = recorded.secrets.get(path, ABSENT), now.secrets.get(path, ABSENT)
+        if before != after and not SECRET_PLACEHOLDER.search(recorded.secrets.get(path, "")):
+            yield Difference(path, before, after)
+
+
+def _masks(found: list[Difference]) -> list[str]:
+    masks = []
+    for difference in found:
+        is_one_sided = ABSENT in (difference.before, difference.after)
+        # A longer conversation or list is new work, not noise.
+        if difference.path[0] not in ("path", "query", "header", "body") or (
+            is_one_sided and difference.path[-1].isdigit()
+        ):
+            return []
+        if not (mended := mask_for(difference.path, difference.before, difference.after)):
+            return []
+        masks += mended
+    return masks if len(found) < _MOST_DIFFERENCES else []
+
+
+def explain_new(lookups: list[tuple[Key, Index]], used: set[Entry]) -> Miss:
+    candidates = [
+        (entry, recorded, key)
+        for key, index in lookups
+        for equal in index.values()
+        for entry, recorded in equal
+        if recorded.view["upstream"] == key.view["upstream"] and entry.can_be_served
+    ]
+    if not candidates:
+        return Miss("new", "It is new: the recording has no call of this kind.")
+
+    def likeness(candidate: tuple[Entry, Key, Key]) -> tuple[int, bool]:
+        entry, recorded, key = candidate
+        return sum(recorded.view.get(part) != key.view.get(part) for part in _IDENTITY), entry in used
+
+    # Only the likeliest few are compared field by field: the next unused ones, and the last used ones.
+    candidates.sort(key=lambda candidate: (*likeness(candidate), candidate[0].number * (-1) ** (candidate[0] in used)))
+    closest = [candidate for candidate in candidates if likeness(candidate)[0] == likeness(candidates[0])[0]]
+    shortlist = closest[:_COMPARED] + [candidate for candidate in closest[_COMPARED:] if candidate[0] in used][:5]
+    compared = [
+        (entry, list(islice(_key_differences(recorded, key), _MOST_DIFFERENCES))) for entry, recorded, key in shortlist
+    ]
+    entry, found = min(compared, key=lambda each: len(each[1]) + any(ABSENT in (d.before, d.after) for d in each[1]))
+    if not found:
+        return Miss("new", f"It is new: recorded {entry} is the same but for a credential of another caller.", entry)
+    before, after = found[0].excerpts()
+    more = f" (the first of {len(found)} differences)" if len(found) > 1 else ""
+    explanation = (
+        f"It is new. The nearest is recorded {entry}, which differs at {found[0].field}{more}:\n"
+        f"  recorded: {before}\n  this run: {after}"
+    )
+    return Miss("new", explanation, entry, found, _masks(found))

@@ -1,0 +1,117 @@
+"""One run's place in a recording: which replies are used, and which still hold."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from .calls import Call
+from .echoes import Echoes
+from .footprints import Footprint
+from .matching import Key, may_stand_for
+from .messages import Reply, Request
+from .misses import Miss, explain_new
+from .operations import Operation
+from .recording import Entry, Recording, make_entry
+
+
+@dataclass(frozen=True)
+class Hit:
+    entry: Entry
+    reply: Reply
+    repeated: bool
+
+
+class Playback:
+    def __init__(self, recording: Recording, *, any_order: bool = False) -> None:
+        self.recording = recording
+        self._any_order = any_order
+        self._used: set[Entry] = set()
+        self._writes: list[Entry] = []
+        self._echoes = Echoes()
+        self._stood_for: dict[frozenset, Key] = {}
+
+    def take(self, request: Request, operation: Operation) -> Hit | Miss:
+        """The recorded reply to a redacted request, which is then used up."""
+        lookups = self.recording.lookups(request, operation)
+        if as_recorded := self._echoes.as_recorded(request):
+            lookups += self.recording.lookups(as_recorded, operation)
+        for key, index in lookups:
+            equal = [
+                (entry, recorded)
+                for entry, recorded in index.get(key.digest, ())
+                if may_stand_for(recorded.secrets, key.secrets, self.recording.placeholders)
+            ]
+            if equal:
+                footprint = Footprint.of(as_recorded or request, operation) if operation.kind == "tool" else None
+                return self._choose(equal, key, footprint)
+        return explain_new(lookups, self._used)
+
+    def note_unrecorded(self, call: Call, operation: Operation, reply: Reply | None, *, stands_in: bool) -> None:
+        """A call that was answered from elsewhere. One that really ran `stands_in` for its recorded twin."""
+        lookups = self.recording.lookups(call.request, operation) if stands_in else []
+        twins = (entry for key, index in lookups for entry, _ in index.get(key.digest, ()))
+        if twin := next((entry for entry in twins if entry not in self._used), None):
+            self._used.add(twin)
+        if call.changes_state:
+            entry = make_entry(0, replace(call, reply=reply), operation, self.recording.rules)
+            if entry.is_write:
+                self._writes.append(entry)
+
+    def never_made(self) -> list[Entry]:
+        return [entry for entry in self.recording.entries if entry.can_be_served and entry not in self._used]
+
+    def _choose(self, equal: list[tuple[Entry, Key]], key: Key, footprint: Footprint | None) -> Hit | Miss:
+        servable = [pair for pair in equal if pair[0].can_be_served]
+        if not servable:
+            entry = equal[0][0]
+            why = "was rejected" if entry.call.source == "rejected" else "never got its reply"
+            return Miss("unanswered", f"It equals recorded {entry}, which {why}.", entry)
+        unused = [pair for pair in servable if pair[0] not in self._used]
+        used = [pair for pair in reversed(servable) if pair[0] in self._used]
+        if used and used[0][0].is_write:
+            used = []  # a repeat would be a duplicate
+        # Among recordings that differ by credential, a repeat belongs to the one that this credential stood for.
+        credentials = frozenset(key.secrets.items())
+        if bound := self._stood_for.get(credentials):
+            used.sort(key=lambda pair: pair[1].secrets != bound.secrets)
+        stale = None
+        for entry, recorded in unused + [pair for pair in used if not pair[0].is_write]:
+            if reason := self._why_stale(entry, footprint):
+                stale = stale or Miss("stale", f"Recorded {entry} is stale: {reason}.", entry)
+                continue
+            self._stood_for[credentials] = recorded
+            return self._serve(entry, recorded, key)
+        last = servable[-1][0]
+        return stale or Miss(
+            "used up",
+            f"Recorded {last} is used up: it is a write that succeeded, so this one would be a duplicate.",
+            last,
+        )
+
+    def _serve(self, entry: Entry, recorded: Key, key: Key) -> Hit:
+        assert entry.call.reply is not None
+        repeated = entry in self._used
+        self._used.add(entry)
+        if entry.is_write:
+            self._writes.append(entry)
+        self._echoes.learn(recorded.masked, key.masked)
+        return Hit(entry, self._echoes.for_run(entry.call.reply), repeated)
+
+    def _why_stale(self, entry: Entry, footprint: Footprint | None) -> str | None:
+        if self._any_order or footprint is None or entry.call.effect == "pure":
+            return None
+        call = entry.call
+        made = Counter(write.key.digest for write in self._writes)
+        required: Counter[bytes] = Counter()
+        optional: Counter[bytes] = Counter()
+        for write in self.recording.writes:
+            if write.number < entry.number and write.call.ended <= call.started:
+                required[write.key.digest] += 1
+                if required[write.key.digest] > made[write.key.digest] and (what := write.footprint.overlap(footprint)):
+                    return f"the recording had made {write}, a write to {what}, and this run has not"
+            elif write is not entry and (write.number < entry.number or write.call.started < call.ended):
+                optional[write.key.digest] += 1  # they overlapped, so either may come first
+        for write in self._writes:
+            digest = write.key.digest
+            if made[digest] > required[digest] + optional[digest] and (what := write.footprint.overlap(footprint)):
+                return f"this run has made {write.call.label}, a write to {what}, and the recording had not"
+        return None

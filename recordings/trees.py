@@ -1,0 +1,70 @@
+"""Helpers for JSON-like values whose shape nobody has promised."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+Path = tuple[str, ...]
+
+
+def as_dict(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < 2**53 else 0
+
+
+def dicts(value: Any) -> list[dict[str, Any]]:
+    """The objects in a list."""
+    return [item for item in as_list(value) if isinstance(item, dict)]
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = as_dict(value).get(key)
+    return value
+
+
+def children(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        yield from value.items()
+    elif isinstance(value, list):
+        yield from ((str(index), item) for index, item in enumerate(value))
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every scalar, with the path to it."""
+    if isinstance(value, dict | list):
+        for key, child in children(value):
+            yield from leaves(child, (*path, key))
+    else:
+        yield path, value
+
+
+def scalar_text(value: Any) -> str:
+    """A value as it would read in a URL or a sentence: text as it is, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def canonical(value: Any) -> str:
+    """One spelling for equal values, whatever their key order. Unlike `==`, it tells 1 from true."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"))
+
+
+def words(name: str) -> list[str]:
+    """The lower-case words of a name in snake, kebab, dotted or camel case."""
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|\d+", name)]
+
+
+def shorten(text: str, width: int = 120) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"
