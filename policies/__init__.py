@@ -1,0 +1,1 @@
+"""The configuration, and what it lets each request do."""

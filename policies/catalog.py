@@ -1,0 +1,172 @@
+"""Which tool a request is, and what effect it has."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from ..recordings.calls import Call, Effect, Session
+from ..recordings.dialects import CHAT, OTHER, Dialect, route_dialect
+from ..recordings.messages import SAFE_METHODS, TOOLS, TRANSCRIPT, Request, decoded_path
+from ..recordings.operations import Operation
+from ..recordings.trees import as_dict
+from .config import Config, Tool, Upstream
+from .readings import Readings
+from .rules import Rule
+from .toml_text import toml_path
+
+_STRENGTH = {"pure": 0, "read": 1, "write": 2}
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def _origin(url: str) -> tuple[str, str | None, int | None]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or _DEFAULT_PORTS.get(parts.scheme)
+
+
+def path_below(base: str, url: str) -> str | None:
+    """The path of `url` below `base`, or None if it lies elsewhere."""
+    try:
+        prefix, path = urlsplit(base).path, urlsplit(url).path
+        is_below = _origin(base) == _origin(url) and (path + "/").startswith(prefix + "/")
+    except ValueError:
+        return None
+    return path[len(prefix) :] if is_below else None
+
+
+class Catalog:
+    def __init__(self, config: Config, remembered: Mapping[str, Upstream] | None = None) -> None:
+        self.config = config
+        self.upstreams = {**(remembered or {}), **config.upstreams}
+        self._rules: dict[str | None, list[tuple[str, Tool, Rule]]] = {}
+        for name, tool in config.tools.items():
+            self._rules.setdefault(tool.upstream, []).extend((name, tool, rule) for rule in tool.match)
+
+    def knowing(self, session: Session) -> Self:
+        """With the upstreams that a recording used and the configuration lacks. They get no address to call."""
+        remembered = {
+            name: Upstream.model_construct(kind="model" if seen.get("kind") == "model" else "tool", env=seen.get("env"))
+            for name, seen in session.upstreams.items()
+        }
+        return type(self)(self.config, remembered)
+
+    def locate(self, url: str) -> tuple[str, str] | None:
+        """The upstream that a real address belongs to, and the path below it."""
+        below = [
+            (name, path)
+            for name, upstream in self.upstreams.items()
+            if upstream.url and (path := path_below(upstream.url, url)) is not None
+        ]
+        return min(below, key=lambda found: len(found[1]), default=None)
+
+    def rehome(self, session: Session, calls: list[Call]) -> list[Call]:
+        """Move calls to an upstream that was configured, under another name, after they were stored."""
+        for call in calls:
+            request = call.request
+            base = session.upstreams.get(request.upstream, {}).get("url")
+            if base and request.upstream not in self.config.upstreams and (home := self.locate(base + request.path)):
+                call.request = replace(request, upstream=home[0], path=home[1])
+        return calls
+
+    def identify(self, request: Request) -> Operation:
+        if request.upstream == TOOLS:
+            return self.named(request.tool_name or "")
+        if request.upstream == TRANSCRIPT:
+            return Operation("model", "pure", True, "it is a model call", dialect=CHAT)
+        upstream = self.upstreams.get(request.upstream) or Upstream()
+        operation = self._judge(Readings(request), upstream)
+        if upstream.kind == "model" and operation.dialect is None:
+            operation = replace(operation, dialect=OTHER)  # its other routes can hand out tool calls too
+        return replace(
+            operation,
+            masks=(*upstream.ignore, *operation.masks),
+            match_headers=tuple(map(str.lower, upstream.match_headers)),
+            failure=operation.failure or upstream.failure,
+        )
+
+    def named(self, name: str) -> Operation:
+        """A tool that is known by name alone: imported, in-process or hosted by a provider."""
+        tables = self.tables_named(name)
+        declaring = [table for table in tables if self._effect(table)]
+        if not declaring:
+            operation = Operation("tool", "write", False, "no policy declares its effect", name)
+            return self._with_settings(operation, tables)
+        deciding = max(declaring, key=lambda table: _STRENGTH[self._effect(table) or "write"])
+        operation = self._declared_by(deciding, name, f"[{toml_path('tools', deciding)}] declares it")
+        operation = self._with_settings(operation, [deciding, *(table for table in tables if table != deciding)])
+        upstream = self.upstreams.get(self.config.tools[deciding].upstream or "") or Upstream()
+        return replace(
+            operation, masks=(*upstream.ignore, *operation.masks), failure=operation.failure or upstream.failure
+        )
+
+    def tables_named(self, name: str) -> list[str]:
+        """The table of that very name first, then the globs that match it."""
+        globs = [table for table in self.config.tools if table != name and fnmatchcase(name, table)]
+        return [name, *globs] if name in self.config.tools else globs
+
+    def setting(self, operation: Operation, key: str) -> Any:
+        """From the first of the operation's tool tables that has it."""
+        values = (getattr(self.config.tools[table], key) for table in operation.rules)
+        return next((value for value in values if value is not None), None)
+
+    def hosted_writes(self, request: Request, dialect: Dialect) -> list[str]:
+        """The tools that a model request lets the provider run, and that are not declared harmless."""
+        hosted = dict.fromkeys(dialect.hosted_tools(as_dict(request.content.value)))
+        return [name for name in hosted if self.named(name).effect == "write"]
+
+    def links(self, asked_as: str, call: Call) -> bool:
+        """Whether the model's tool of this name is carried out by this call, by name or by `via`."""
+        vias = {via for table in self.tables_named(asked_as) for via in self.config.tools[table].via}
+        return call.tool == asked_as or not vias.isdisjoint({call.tool, call.request.upstream})
+
+    def _effect(self, table: str) -> Effect | None:
+        """A table that only adjusts matching or allows a tool in process declares no effect."""
+        tool = self.config.tools[table]
+        return tool.effect or ("write" if tool.match or tool.stub or tool.on_miss is not None else None)
+
+    def _declared_by(self, table: str, tool: str, reason: str) -> Operation:
+        return Operation("tool", self._effect(table) or "write", True, reason, tool)
+
+    def _with_settings(self, operation: Operation, tables: list[str]) -> Operation:
+        operation = replace(operation, rules=tuple(tables))
+        masks = tuple(mask for table in tables for mask in self.config.tools[table].ignore)
+        return replace(operation, masks=masks, failure=self.setting(operation, "failure"))
+
+    def _matched(self, matches: list[tuple[str, Tool, Rule]], readings: Readings) -> Operation:
+        def rank(match: tuple[str, Tool, Rule]) -> tuple[int, bool, tuple[int, int]]:
+            return _STRENGTH[match[1].effect or "write"], match[2].always_matches(readings), match[2].specificity
+
+        name, _, rule = max(matches, key=rank) if len(matches) > 1 else matches[0]
+        operation = self._declared_by(name, name, f"it matches {rule.text!r} of [{toml_path('tools', name)}]")
+        return replace(self._with_settings(operation, self.tables_named(name)), path_template=rule.path)
+
+    def _judge(self, readings: Readings, upstream: Upstream) -> Operation:
+        request = readings.request
+        rules = self._rules.get(request.upstream, [])
+        if writes := [each for each in rules if each[1].effect in ("write", None) and each[2].may_match(readings)]:
+            return self._matched(writes, readings)
+        dialect = route_dialect(request.method, decoded_path(request.path)) if upstream.kind == "model" else None
+        if readings.doubt:
+            return Operation("tool", "write", False, readings.doubt, dialect=dialect)
+        if dialect and all(route_dialect(m, path) is dialect for m in readings.methods for path in readings.paths):
+            return self._model_call(request, dialect)
+        if readings.has_mutation:
+            return Operation("tool", "write", False, "it carries a GraphQL mutation")
+        if dialect is None and (reads := [each for each in rules if each[2].always_matches(readings)]):
+            return self._matched(reads, readings)
+        if upstream.safe_methods and readings.methods <= SAFE_METHODS:
+            return Operation("tool", "read", True, f"[{toml_path('upstreams', request.upstream)}] has safe_methods")
+        if near := next((each for each in rules if each[2].may_match(readings)), None):
+            reason = f"it is close to {near[2].text!r}, but a server could read it as something else"
+        elif upstream.kind == "model":
+            reason = "it is not an inference, embedding, token-counting or listing route"
+        else:
+            reason = "no policy declares it"
+        return Operation("tool", "write", False, reason, dialect=dialect)
+
+    def _model_call(self, request: Request, dialect: Dialect) -> Operation:
+        if hosted := self.hosted_writes(request, dialect):
+            reason = f"it lets the provider run {', '.join(hosted)}, which no policy declares a read"
+            return Operation("model", "write", True, reason, dialect=dialect)
+        return Operation("model", "pure", True, "it is a model call", dialect=dialect)

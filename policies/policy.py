@@ -1,0 +1,121 @@
+"""Which sources may answer a call in a mode, and whether it may go live."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..recordings.errors import UsageError, did_you_mean
+from ..recordings.messages import Request
+from ..recordings.operations import Operation
+from .catalog import Catalog
+from .config import Upstream
+from .toml_text import literal_glob, toml_path, toml_string
+
+Mode = Literal["record", "replay", "emulate", "shadow", "sandbox"]
+MODES: tuple[Mode, ...] = ("record", "replay", "emulate", "shadow")
+
+_DEFAULT_ON_MISS = {
+    "replay": (),
+    "emulate": ("borrowed", "derived", "emulated"),
+    "shadow": ("derived", "emulated", "stubbed"),
+}
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Leave to send one request to one address. Only `Policy.decide` makes one, and egress sends nothing else."""
+
+    request: Request
+    upstream: Upstream
+
+
+@dataclass(frozen=True)
+class Decision:
+    sources: tuple[str, ...]
+    """To try in order. None at all is a refusal."""
+    permit: Permit | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    catalog: Catalog
+    mode: Mode
+    live: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if self.mode not in MODES:
+            raise UsageError("Sandbox mode needs a replica, and this version cannot make one. Use replay or emulate.")
+        for name in sorted(self.live - {"model", "reads"}):
+            if not self.catalog.tables_named(name):
+                hint = did_you_mean(name, ["model", "reads", *self.catalog.config.tools])
+                raise UsageError(
+                    f"--live {name}: it must be `model`, `reads`, or a tool that is declared a read or pure.{hint}"
+                )
+            if self.catalog.named(name).effect == "write":
+                raise UsageError(
+                    f"--live {name}: that tool is a write, and only record mode sends writes. Drop the flag."
+                )
+
+    @property
+    def replays(self) -> bool:
+        return self.mode not in ("record", "shadow")
+
+    @property
+    def model_is_live(self) -> bool:
+        return not self.replays or "model" in self.live
+
+    @property
+    def anything_is_live(self) -> bool:
+        return not self.replays or bool(self.live) or self.may_use("live")
+
+    def may_use(self, source: str) -> bool:
+        named = any(source in (tool.on_miss or ()) for tool in self.catalog.config.tools.values())
+        return self.mode != "record" and (named or source in _DEFAULT_ON_MISS[self.mode])
+
+    def decide(self, request: Request, operation: Operation) -> Decision:
+        sources = self._sources(request, operation)
+        # Whatever the sources say, this one line is what keeps a write from leaving.
+        may_go_live = "live" in sources and (self.mode == "record" or operation.effect != "write")
+        upstream = self.catalog.config.upstreams.get(request.upstream)
+        return Decision(sources, Permit(request, upstream) if may_go_live and upstream and upstream.url else None)
+
+    def _sources(self, request: Request, operation: Operation) -> tuple[str, ...]:
+        recorded = ("recorded",) if self.replays else ()
+        if self.mode == "record":
+            return ("live",)
+        if operation.kind == "model":
+            if not self.model_is_live:
+                return recorded
+            return () if operation.effect == "write" else ("live",)
+        if not operation.declared:
+            return recorded
+        on_miss = self.catalog.setting(operation, "on_miss")
+        on_miss = _DEFAULT_ON_MISS[self.mode] if on_miss is None else tuple(on_miss)
+        if operation.effect == "write":
+            return (*recorded, *(source for source in on_miss if source != "live"))
+        if self.mode == "shadow" or "reads" in self.live or operation.tool in self.live:
+            return ("live",)
+        return (*recorded, *on_miss)
+
+    def how_to_allow(self, request: Request, operation: Operation) -> str:
+        """The lines or the flag that would let a call that got no answer have one. Give the redacted request."""
+        if operation.kind == "model":
+            if operation.effect == "write" and operation.dialect and self.model_is_live:
+                tables = [
+                    toml_path("tools", literal_glob(n)) for n in self.catalog.hosted_writes(request, operation.dialect)
+                ]
+                return "If it changes nothing, declare it:\n" + "\n".join(f'[{t}]\neffect = "read"' for t in tables)
+            return "To ask the real model instead, pass --live model."
+        if operation.declared:
+            if operation.tool is None:
+                return "To send reads to the real system, pass --live reads."
+            advice = f'To answer it anyway, set on_miss = ["stubbed"] in [{toml_path("tools", operation.rules[0])}]'
+            return advice + (
+                "." if operation.effect == "write" or request.tool_name else f", or pass --live {operation.tool}."
+            )
+        lines = [f"[{toml_path('tools', literal_glob(operation.tool or 'NAME'))}]"]
+        if request.tool_name is None:
+            match = f"{request.method} {request.path or '/'}"
+            lines += [f"upstream = {toml_string(request.upstream)}", f"match = {toml_string(match)}"]
+        lines.append('effect = "write"  # or "read", if it changes nothing')
+        lines += ['on_miss = ["stubbed"]'] * self.replays
+        return "To answer it anyway, declare it (`elsewise policy suggest` drafts this):\n" + "\n".join(lines)

@@ -1,0 +1,24 @@
+"""The built-in model upstreams, and the variables that their SDKs read."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Provider:
+    url: str
+    url_variables: tuple[str, ...]
+    """The SDK's own first, then those that frameworks prefer to it when they are set."""
+    key_variables: tuple[str, ...]
+
+
+PROVIDERS = {
+    "openai": Provider("https://api.openai.com/v1", ("OPENAI_BASE_URL", "OPENAI_API_BASE"), ("OPENAI_API_KEY",)),
+    "anthropic": Provider(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"),
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    ),
+    "gemini": Provider(
+        "https://generativelanguage.googleapis.com", ("GOOGLE_GEMINI_BASE_URL",), ("GEMINI_API_KEY", "GOOGLE_API_KEY")
+    ),
+}

@@ -1,0 +1,230 @@
+"""Draft a policy from recordings and OpenAPI files. It errs toward `write`, and the user has the last word."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..recordings.calls import RESERVED_NAMES, Call, Effect, Recorded
+from ..recordings.credentials import PLACEHOLDER
+from ..recordings.dialects import route_dialect
+from ..recordings.files import FileError, json_or_yaml
+from ..recordings.footprints import singular
+from ..recordings.matching import METHOD_OVERRIDES
+from ..recordings.messages import SAFE_METHODS, TOOLS, Request, header
+from ..recordings.trees import as_dict, as_text, dicts, dig, words
+from .catalog import Catalog
+from .config import check_url
+from .readings import Readings
+from .toml_text import literal_glob, toml_comment, toml_path, toml_string
+from .unguarded import asked_names
+
+_READ_VERBS = frozenset(words("check count describe fetch find get history info list lookup query read scan search"))
+_WRITE_VERBS = frozenset(
+    words(
+        "add approve archive book cancel charge clear close confirm create delete disable edit enable erase execute "
+        "insert logout mark modify pay post publish purge put refund remove reset revoke run save send set start "
+        "stop submit transfer trigger unsubscribe update upload void write"
+    )
+)
+_ID_SEGMENT = re.compile(r"(?!v\d+(?:[a-z]+\d*)?$)(?:.*\d.*|.*(?:@|%40).*)")
+_OPENAPI_METHODS = ("get", "head", "options", "post", "put", "patch", "delete")
+_HEADING = """\
+# A draft. Read each effect before you use it: a tool marked "read" is sent to the real system
+# in shadow mode, and may run inside the agent during a replay."""
+
+
+@dataclass
+class ToolDraft:
+    name: str
+    effect: Effect
+    why: str
+    upstream: str | None = None
+    match: str | None = None
+    calls: int = 0
+
+
+@dataclass
+class Draft:
+    upstreams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tools: list[ToolDraft] = field(default_factory=list)
+
+    def toml(self) -> str:
+        blocks = [_HEADING] if self.tools else ["# Nothing to add: the policy covers every call that was looked at."]
+        for name, settings in self.upstreams.items():
+            lines = [f"{key} = {toml_string(value)}" for key, value in settings.items() if value]
+            blocks.append("\n".join([f"[{toml_path('upstreams', name)}]", *lines]))
+        for tool in self.tools:
+            lines = [f"[{toml_path('tools', tool.name)}]" + (f"  # {tool.calls} recorded" if tool.calls else "")]
+            if tool.upstream and tool.match:
+                lines += [f"upstream = {toml_string(tool.upstream)}", f"match = {toml_string(tool.match)}"]
+            lines.append(f'effect = "{tool.effect}"  {toml_comment(tool.why)}')
+            if not tool.match and tool.effect == "write":
+                lines.append("# allow_in_process = true  # lets the agent really run it outside record mode")
+            blocks.append("\n".join(lines))
+        return "\n\n".join(blocks) + "\n"
+
+
+def _guess(method: str, name: str) -> tuple[Effect, str]:
+    """`name` is the part of the request that says what it does."""
+    writes, reads = _WRITE_VERBS.intersection(words(name)), _READ_VERBS.intersection(words(name))
+    if method in SAFE_METHODS:
+        if writes and words(name)[0] not in _READ_VERBS:
+            return "write", f"a {method}, but {min(writes)!r} suggests that it changes something"
+        return "read", f"a {method}"
+    if method == "POST" and reads and not writes:
+        return "write", f'a POST, though {min(reads)!r} suggests a read: make it "read" if you are sure'
+    return "write", f"a {method}"
+
+
+def _template(path: str) -> tuple[str, list[str]]:
+    """The path with its ids as parameters, and its other segments."""
+    segments, fixed = [], []
+    for segment in (path or "/").split("/"):
+        if _ID_SEGMENT.fullmatch(segment) or PLACEHOLDER.search(segment) or set(segment) & set("*{}"):
+            name = "_".join([singular("_".join(words(fixed[-1]))), "id"]).lstrip("_") if fixed else "id"
+            segment = f"{{{name}}}" if f"{{{name}}}" not in segments else f"{{{name}{len(segments)}}}"
+        elif segment:
+            fixed.append(segment)
+        segments.append(segment)
+    return "/".join(segments), fixed
+
+
+def _selector(request: Request) -> tuple[str, str] | None:
+    """The field that picks the operation where the path does not, and its value."""
+    for name in ("x-amz-target", "soapaction", *METHOD_OVERRIDES):
+        if value := header(request.headers, name):
+            return f"header.{name}", value
+    for place, fields in (("query", request.query_fields), ("body", as_dict(request.content.value))):
+        for name in (
+            "Action",
+            "_method",
+            *(["method"] if "jsonrpc" in fields else []),
+            *(["action"] * (place == "query")),
+        ):
+            if value := as_text(fields.get(name)):
+                return f"{place}.{name}", value
+    return None
+
+
+def _http_tool(call: Call) -> ToolDraft:
+    request = call.request
+    template, fixed = _template(request.path)
+    readings = Readings(request)
+    verb = "" if template.endswith("}") or not fixed else fixed[-1]
+    tests, name = [], "_".join([request.method, *(part for part in fixed if not re.fullmatch(r"api|v\d\w*", part))])
+    if template.endswith("}"):
+        name = singular(name)
+    effect, why = _guess(request.method, verb)
+    if (operations := readings.graphql) and len(operations) == 1 and (operation := operations[0]):
+        name = "_".join(operation.fields[:2]) or operation.type
+        tests = [f"graphql.type={operation.type}", f"graphql.field={'|'.join(sorted(set(operation.fields)))}"]
+        effect, why = "read" if operation.type == "query" else "write", f"a GraphQL {operation.type}"
+    elif selector := _selector(request):
+        tests, action = ["=".join(selector)], selector[1].rpartition(".")[2]
+        name = f"{action}_{name}" if readings.overrides else action
+        effect, why = ("write", f"it stands for {action}") if readings.overrides else _guess(request.method, action)
+    path = template if re.fullmatch(r"[^\s'\"\\]+", template) else shlex.quote(template)
+    match = " ".join(
+        [request.method, path, *(shlex.quote(test) if re.search(r"[\s'\"\\]", test) else test for test in tests)]
+    )
+    # Named as the model knows it, the table also links the model's tool to this route.
+    name = call.asked_as or "_".join(words(name))
+    return ToolDraft(name, effect, why, request.upstream, match)
+
+
+def _named_tool(name: str) -> ToolDraft:
+    parts = words(name)
+    if parts and parts[0] in _READ_VERBS and not {"and", "or"}.intersection(parts):
+        return ToolDraft(literal_glob(name), "read", "runs inside the agent; guessed from its name alone, so check")
+    return ToolDraft(
+        literal_glob(name), "write", 'runs inside the agent; make it "read" or "pure" if it changes nothing'
+    )
+
+
+def _openapi_server(spec: dict[str, Any]) -> str | None:
+    server = next(iter(dicts(spec.get("servers"))), {})
+    url = re.sub(r"\{(\w+)\}", lambda m: str(dig(server, "variables", m[1], "default")), as_text(server.get("url")))
+    try:
+        return check_url(url or f"https://{as_text(spec.get('host'))}{as_text(spec.get('basePath'))}")
+    except ValueError:
+        return None
+
+
+class Drafter:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._tools: dict[tuple[str | None, str], ToolDraft] = {}
+        self.draft = Draft()
+
+    def add_openapi(self, path: Path, upstream: str | None = None) -> None:
+        spec = as_dict(json_or_yaml(path))
+        if not isinstance(spec.get("paths"), dict):
+            raise FileError(path, None, "it has no `paths`, so it is not an OpenAPI document.")
+        url, prefix = _openapi_server(spec), ""
+        if upstream is None and url and (located := self._catalog.locate(url)):
+            upstream, prefix = located
+        upstream = upstream or "_".join(words(as_text(dig(spec, "info", "title")) or path.stem)) or "api"
+        upstream += "_api" * (upstream in RESERVED_NAMES)
+        self._add_upstream(
+            upstream, {"url": url, "env": "_".join([*words(upstream), "url"]).upper().lstrip("0123456789")}
+        )
+        for tool in self._openapi_tools(spec, upstream, prefix):
+            self._add(tool)
+
+    def add_session(self, recorded: Recorded) -> None:
+        session, calls = recorded
+        catalog = self._catalog.knowing(session)
+        for call in catalog.rehome(session, calls):
+            request = call.request
+            if request.upstream in session.upstreams:
+                seen = dict(session.upstreams[request.upstream])
+                seen["kind"] = "model" if seen.get("kind") == "model" else None
+                self._add_upstream(request.upstream, seen)
+            if catalog.identify(request).declared or request.upstream not in (TOOLS, *catalog.upstreams):
+                continue
+            if request.tool_name is not None:
+                self._add(_named_tool(request.tool_name)).calls += 1
+            elif not Readings(request).doubt:
+                tool = _http_tool(call)
+                if route_dialect(request.method, request.path) and "model" in as_dict(request.content.value):
+                    tool.why = f'this looks like a model: set kind = "model" on {request.upstream!r} instead'
+                self._add(tool).calls += 1
+        linked = {call.asked_as for call in calls}
+        for name in sorted(asked_names(calls) - linked):
+            self._add(_named_tool(name))
+
+    def _openapi_tools(self, spec: dict[str, Any], upstream: str, prefix: str) -> Iterator[ToolDraft]:
+        for template, item in spec["paths"].items():
+            for method in _OPENAPI_METHODS:
+                if method not in as_dict(item) or not re.fullmatch(r"/[^\s'\"\\]*", str(template)):
+                    continue
+                details, path = as_dict(item[method]), prefix + template
+                example = Request(upstream, method.upper(), re.sub(r"\{[^}]*\}", "1", path))
+                if self._catalog.identify(example).declared:
+                    continue
+                name = as_text(details.get("operationId"))
+                effect, why = _guess(method.upper(), name or ("" if path.endswith("}") else path.rpartition("/")[2]))
+                why += f" ({summary[:80]})" if (summary := as_text(details.get("summary"))) else ""
+                name = "_".join(words(name or f"{method} {path}"))
+                yield ToolDraft(name, effect, why, upstream, f"{method.upper()} {path}")
+
+    def _add_upstream(self, name: str, settings: dict[str, Any]) -> None:
+        if name not in self._catalog.config.upstreams:
+            self.draft.upstreams.setdefault(name, settings)
+
+    def _add(self, tool: ToolDraft) -> ToolDraft:
+        identity = (tool.upstream, re.sub(r"\{[^}]*\}", "{}", tool.match) if tool.match else tool.name)
+        if identity not in self._tools:
+            self._tools[identity] = tool
+            taken = {*self._catalog.config.tools, *(other.name for other in self.draft.tools)}
+            if tool.match is None and tool.name in taken:
+                return tool
+            stem, number = tool.name, 1
+            while tool.name in taken:
+                number += 1
+                tool.name = f"{stem}_{number}"
+            self.draft.tools.append(tool)
+        return self._tools[identity]
