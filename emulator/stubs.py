@@ -1,0 +1,27 @@
+"""The answer that a tool declares, or its arguments echoed."""
+
+import hashlib
+import json
+
+from ..policies.config import Stub
+from ..recordings.messages import TEXT_TYPE, Chunk, Reply, header
+from ..recordings.trees import canonical
+from .questions import Question
+
+
+def stub_reply(question: Question, stub: Stub | None, serial: int) -> Reply:
+    """`serial` tells equal calls of one run apart, so that ids differ within a run and repeat across runs."""
+    stub = stub or Stub.model_validate({})
+    if stub.text is not None:
+        reply = Reply(stub.status, [TEXT_TYPE], [Chunk(0, stub.text.encode())])
+    elif stub.status in (204, 304):
+        reply = Reply(stub.status, [], [Chunk(0, b"")])
+    elif stub.json_ is not None:
+        # TOML has dates, which JSON spells as text.
+        reply = Reply.of_json(json.loads(json.dumps(stub.json_, default=lambda date: date.isoformat())), stub.status)
+    else:
+        digest = hashlib.sha256(canonical([question.operation.tool, question.arguments, serial]).encode()).hexdigest()
+        reply = Reply.of_json({"id": f"stub_{digest[:12]}", **question.arguments}, stub.status)
+    declared = list(stub.headers.items())
+    reply.headers = declared + [pair for pair in reply.headers if not header(declared, pair[0])]
+    return reply

@@ -1,0 +1,1 @@
+"""The engine, its doors and its one way out."""

@@ -1,0 +1,110 @@
+"""Keep an agent's follow-up requests on the proxy, and keep the proxy's own address out of the store."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from urllib.parse import quote, urljoin, urlsplit
+
+from ..policies.catalog import path_below
+from ..recordings.messages import PROXY_MARK, Headers, Request
+
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    lambda url: quote(url, safe=""),
+    lambda url: url.replace("/", "\\/"),
+)
+_LINK_TARGET = re.compile(r"(?<=<)[^<>]*(?=>)")
+_PAGE_LINK = re.compile(
+    rb'("(?:[\w@.-]{0,40}?(?:next|prev|page|delta)[\w.-]{0,40}|first|last)(?:_?(?:url|link))?"\s*:\s*'
+    rb'(?:\{[^{}]{0,200}?"(?:href|url|uri|link)"\s*:\s*)?"|"rel"\s*:\s*"next"\s*,\s*"(?:href|url)"\s*:\s*")'
+    rb'(https?:(?:[^"\\]|\\.)*+)',
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=256)
+def _own_address(origin: str, root: str) -> list[tuple[re.Pattern[bytes], bytes]]:
+    return [
+        (
+            re.compile(f"(?:{re.escape(spell(root))}|{re.escape(spell(origin))})(?![0-9])".encode()),
+            spell(PROXY_MARK).encode(),
+        )
+        for spell in _SPELLINGS
+    ]
+
+
+@dataclass(frozen=True)
+class ProxyAddress:
+    origin: str
+    """As this client reaches it."""
+    root: str
+    """The origin and the session's prefix."""
+
+    def mark(self, data: bytes) -> bytes:
+        if self.origin.rpartition(":")[2].lstrip("/").encode() in data:
+            for pattern, mark in _own_address(self.origin, self.root):
+                data = pattern.sub(lambda _, mark=mark: mark, data)
+        return data
+
+    def mark_request(self, request: Request) -> Request:
+        query, body = self.mark(request.query.encode()).decode(), self.mark(request.body)
+        headers = [(name, self.mark(value.encode()).decode()) for name, value in request.headers]
+        if (query, body, headers) == (request.query, request.body, request.headers):
+            return request
+        return replace(request, query=query, body=body, headers=headers)
+
+    def unmark(self, data: bytes) -> bytes:
+        if PROXY_MARK.removeprefix("http://").encode() in data:
+            for spell in _SPELLINGS:
+                data = data.replace(spell(PROXY_MARK).encode(), spell(self.root).encode())
+        return data
+
+
+class Links:
+    """Rewrites the upstream addresses in one reply."""
+
+    def __init__(self, proxy: ProxyAddress, bases: Iterable[tuple[str, str]], request: Request) -> None:
+        """`bases` are upstreams' names with their addresses, as recorded and then as configured."""
+        self._proxy = proxy
+        self._bases = list(bases)
+        self._upstream = request.upstream
+        self._here = next((base + request.target for name, base in self._bases if name == request.upstream), "")
+
+    def on_proxy(self, link: str) -> str | None:
+        """Where the link leads on the proxy, or None if no upstream covers it."""
+        if link.startswith(PROXY_MARK):
+            return self._proxy.root + link.removeprefix(PROXY_MARK)
+        try:
+            url = urljoin(self._here, link)
+            parts = urlsplit(url)
+        except ValueError:
+            return None
+        homes = [(name, path) for name, base in self._bases if (path := path_below(base, url)) is not None]
+        if not homes:
+            return None
+        name, path = min(homes, key=lambda home: (len(home[1]), home[0] != self._upstream))
+        tail = f"?{parts.query}" * bool(parts.query) + f"#{parts.fragment}" * bool(parts.fragment)
+        return f"{self._proxy.root}/{name}{path}{tail}"
+
+    def headers(self, headers: Headers) -> Headers:
+        rewritten = []
+        for name, value in headers:
+            if name.lower() in ("location", "content-location", "operation-location"):
+                value = self._header_link(value)
+            elif name.lower() == "link":
+                value = _LINK_TARGET.sub(lambda found: self._header_link(found[0]), value)
+            rewritten.append((name, value))
+        return rewritten
+
+    def body(self, data: bytes) -> bytes:
+        return _PAGE_LINK.sub(self._page_link, data) if b'"http' in data else data
+
+    def _header_link(self, link: str) -> str:
+        # Left as it is, a link from the upstream's root would be read from the proxy's.
+        from_root = link.startswith("/") and not link.startswith("//")
+        return self.on_proxy(link) or (urljoin(self._here, link) if from_root else link)
+
+    def _page_link(self, found: re.Match[bytes]) -> bytes:
+        link = self.on_proxy(found[2].decode(errors="surrogateescape").replace("\\/", "/"))
+        return found[1] + link.encode(errors="surrogateescape") if link else found[0]

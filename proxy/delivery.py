@@ -1,0 +1,167 @@
+"""Take an answer to the agent: judged first, then stored, and only then sent."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import replace
+
+from ..recordings.calls import State
+from ..recordings.dialects import Completion
+from ..recordings.messages import Chunk, Headers, Reply
+from ..recordings.streams import documents, edit_payload, is_stream
+from .addresses import Links
+from .exchange import Answer, Broken, Client, Exchange
+from .judging import Judge
+from .run import now
+
+log = logging.getLogger("elsewise")
+
+# A stream that was still open when its client left is held open this long in replay, and then cut.
+_LINGER_SECONDS = 3
+
+
+class Delivery:
+    def __init__(self, exchange: Exchange, client: Client, *, pace: bool) -> None:
+        self._run, self._call, self._operation = exchange.run, exchange.call, exchange.operation
+        self._journal = exchange.run.journal
+        self._client = client
+        self._pace = pace
+        self._judge = Judge(exchange)
+        self._links = Links(client.address, self._run.addresses(), self._call.request)
+        self._held: list[Chunk] = []
+        self._has_begun = self._is_finished = False
+
+    async def deliver(self, answer: Answer) -> None:
+        """Raises Refusal, with nothing sent, if the answer must be withheld."""
+        call = self._call
+        call.source, call.repeated, call.note = answer.source, answer.repeated, answer.note
+        if refusal := self._judge.check_redirect(answer.reply, self._links):
+            raise refusal
+        if answer.rest is not None:
+            await self._relay(replace(answer.reply, streamed=True), answer.rest)
+            return
+        self._journal.set_reply(call, self._operation, self._marked(answer.reply))
+        if answer.source != "rejected" and (refusal := self._judge.check_asks(call.reply)):
+            raise refusal
+        self._finish(answer.state, with_chunks=True)
+        await self._play(answer)
+
+    def abandon(self) -> None:
+        """The client has left, or the proxy is stopping."""
+        if self._is_finished:
+            return
+        self._judge.read(self._call.reply)
+        # SDKs hang up at a stream's last event, without waiting for the connection to end.
+        if self._judge.completion and self._judge.completion.finished:
+            self._finish_stream("complete")
+        else:
+            self._finish_stream("unknown" if self._call.state == "unknown" else "aborted")
+
+    async def _play(self, answer: Answer) -> None:
+        reply = answer.reply
+        is_cut = answer.state in ("incomplete", "aborted")
+        if not is_cut and not (reply.streamed and self._pace):
+            await self._wait_until(reply.chunks[-1].at if reply.chunks else 0)
+            await self._client.reply(reply.status, self._headers(reply), self._outgoing(reply.body, reply))
+            return
+        await self._begin(reply)
+        for chunk in reply.chunks:
+            await self._wait_until(chunk.at)
+            await self._client.send(self._outgoing(chunk.data, reply))
+        if answer.state == "aborted":
+            await asyncio.sleep(_LINGER_SECONDS)
+        if is_cut:
+            self._client.cut()
+
+    async def _relay(self, head: Reply, batches: AsyncIterator[list[bytes]]) -> None:
+        call, state = self._call, "complete"
+        call.state = "incomplete"  # and so it stays, if this process is killed
+        self._journal.set_reply(call, self._operation, head)
+        self._journal.save(call)
+        try:
+            await self._pass_on(head, batches)
+        except Broken as error:
+            state, call.note = "incomplete", str(error)
+        if refusal := self._judge.check_asks(self._so_far()):
+            if not self._has_begun or self._operation.dialect is None:
+                raise refusal
+            log.warning("%s", refusal)
+            state, call.source, call.note = "complete", "rejected", str(refusal)
+            event = self._operation.dialect.error_event(refusal.status, refusal.code, f"Elsewise: {refusal}")
+            self._held = [Chunk(now() - call.started, event)]
+        await self._release(len(self._held), head)
+        await self._begin(head)
+        self._finish_stream(state)
+        if state == "incomplete":
+            self._client.cut()
+
+    async def _pass_on(self, head: Reply, batches: AsyncIterator[list[bytes]]) -> None:
+        """Relay events as they come, but hold those from a tool call onward until it has been judged."""
+        dialect = self._operation.dialect
+        # Until there is text to show, even the status is held, so that a refusal can be a real 403.
+        holds_head, holds_asks = self._judge.may_refuse_asks(), False
+        if not holds_head:
+            await self._begin(head)
+        async for events in batches:
+            ready = 0
+            for event in events:
+                self._held.append(Chunk(now() - self._call.started, event))
+                seen = dialect.completion(documents(event, head.content_type)) if dialect else Completion()
+                holds_asks |= bool(seen.asks) and self._judge.is_strict
+                holds_head &= not (seen.text or seen.thinks)
+                if seen.finished and not self._judge.check_asks(self._so_far()):
+                    holds_head = holds_asks = False
+                if not (holds_head or holds_asks):
+                    ready = len(self._held)
+            await self._release(ready, head)
+
+    async def _release(self, count: int, head: Reply) -> None:
+        """Commit the first held events, then send them."""
+        chunks, self._held = self._held[:count], self._held[count:]
+        if chunks:
+            self._journal.append(self._call, self._marked(replace(head, chunks=chunks)).chunks)
+            await self._begin(head)
+            await self._client.send(b"".join(self._outgoing(chunk.data, head) for chunk in chunks))
+
+    def _so_far(self) -> Reply | None:
+        """A model's stream as it will be stored, the held events included."""
+        stored = self._call.reply
+        if stored is None or self._operation.dialect is None:
+            return None
+        held = self._journal.redactor.reply(self._marked(replace(stored, chunks=self._held)), from_model=True)
+        return replace(stored, chunks=stored.chunks + held.chunks)
+
+    def _finish_stream(self, state: State) -> None:
+        reply = self._call.reply
+        self._call.failed |= reply is not None and self._operation.has_failed(reply)
+        self._finish(state, with_chunks=False)
+        if reply and not is_stream(reply.content_type):
+            self._journal.mend_split_secrets(self._call)
+
+    def _finish(self, state: State, *, with_chunks: bool) -> None:
+        self._call.state = state
+        self._run.finish(self._call, self._judge.completion, with_chunks=with_chunks)
+        self._is_finished = True
+
+    async def _begin(self, reply: Reply) -> None:
+        if not self._has_begun:
+            self._has_begun = True
+            await self._client.begin(reply.status, self._headers(reply))
+
+    async def _wait_until(self, seconds: float) -> None:
+        if self._pace:
+            await asyncio.sleep(self._call.started + seconds - now())
+
+    def _headers(self, reply: Reply) -> Headers:
+        labels = [("x-elsewise-source", self._call.source)] + [("x-elsewise-repeated", "true")] * self._call.repeated
+        return self._links.headers(reply.headers) + labels
+
+    def _marked(self, reply: Reply) -> Reply:
+        mark = self._client.address.mark
+        return replace(
+            reply, chunks=[Chunk(at, edit_payload(data, reply.content_type, mark)) for at, data in reply.chunks]
+        )
+
+    def _outgoing(self, data: bytes, reply: Reply) -> bytes:
+        data = edit_payload(data, reply.content_type, self._client.address.unmark)
+        return self._links.body(data) if self._call.kind == "tool" else data

@@ -1,0 +1,127 @@
+"""The one place where an agent's traffic leaves. It needs a permit, follows no redirect and never retries."""
+
+import asyncio
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import lru_cache
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from ..policies.policy import Permit
+from ..recordings.compression import too_large
+from ..recordings.messages import Headers, Reply, end_to_end, header, wire_headers, with_header
+from .exchange import Broken
+from .signing import sign_for_aws
+
+_DECODED_BY_AIOHTTP = ("gzip", "deflate", "br", "zstd")
+_CONNECT_SECONDS = 15
+LONGEST_HEADER = 2**16
+
+
+class NoReply(Exception):
+    def __init__(self, message: str, *, was_sent: bool) -> None:
+        super().__init__(message)
+        self.was_sent = was_sent
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+@lru_cache(maxsize=256)
+def _company_proxy(scheme: str, host: str) -> str | None:
+    """Not aiohttp's trust_env, which would also add logins from .netrc."""
+    return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(scheme)
+
+
+async def _never_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp resends GET, PUT and DELETE after a dropped connection, but only for errors that it knows."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise NoReply(f"it cannot be reached ({error})", was_sent=False) from error
+    except TimeoutError as error:
+        raise NoReply("it did not answer within its `timeout`", was_sent=True) from error
+    except (aiohttp.ClientError, OSError) as error:
+        reason = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        raise NoReply(f"the connection failed before a reply came ({reason})", was_sent=True) from error
+
+
+class LiveReply:
+    def __init__(self, response: aiohttp.ClientResponse, limit: int) -> None:
+        self._content = response.content
+        self._limit, self._size = limit, 0
+        self.has_length = response.content_length is not None
+        headers = end_to_end(wire_headers(response.raw_headers))
+        if response.method == "HEAD":
+            headers = with_header(headers, "content-length", response.headers.get("content-length", ""))
+        elif header(headers, "content-encoding").lower() in _DECODED_BY_AIOHTTP:
+            headers = with_header(headers, "content-encoding", "")
+        self.head = Reply(response.status, headers, [])
+
+    async def read(self, patience: float | None = None) -> bytes | None:
+        """The next bytes; empty at the end; None if none came within `patience` seconds."""
+        try:
+            async with asyncio.timeout(patience) as waiting:
+                data = await self._content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:  # pyright: ignore
+            if waiting.expired():  # pyright: ignore[reportPossiblyUnboundVariable]
+                return None
+            # aiohttp raises at once, and has no public way to what arrived just before the break.
+            if not (data := self._content._read_nowait(-1)):
+                raise Broken(f"The upstream broke off its reply ({error or 'timed out'}).") from error
+        self._size += len(data)
+        if self._size > self._limit:
+            raise Broken(str(too_large(self._limit)))
+        return data
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self._size > self._limit
+
+
+class Egress:
+    def __init__(self, body_limit: int) -> None:
+        self._body_limit = body_limit
+        self._session = aiohttp.ClientSession(
+            # An idle connection is dropped before most servers would, since a write on a dead one cannot be retried.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+            middlewares=(_never_retry,),
+            max_line_size=LONGEST_HEADER,
+            max_field_size=LONGEST_HEADER,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    @asynccontextmanager
+    async def send(self, permit: Permit) -> AsyncIterator[LiveReply]:
+        request, upstream = permit.request, permit.upstream
+        url = URL(str(URL(upstream.url or "")).rstrip("/") + request.target, encoded=True)
+        headers: Headers = request.headers
+        body = request.body
+        if request.compressed:
+            headers, body = with_header(headers, "content-encoding", request.compressed[0]), request.compressed[1]
+        if upstream.sign:
+            try:
+                headers = await asyncio.to_thread(sign_for_aws, request.method, str(url), headers, body)
+            except LookupError as error:
+                raise NoReply(str(error), was_sent=False) from error
+        async with self._session.request(
+            request.method,
+            url,
+            headers=headers,
+            data=body or None,
+            allow_redirects=False,
+            proxy=_company_proxy(url.scheme, url.host or ""),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=upstream.timeout),
+        ) as response:
+            yield LiveReply(response, self._body_limit)

@@ -1,0 +1,124 @@
+"""One engine decides for every door: policy, then the sources in order, then the store."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+from typing import Self
+
+from ..emulator.questions import NoAnswer
+from ..policies.catalog import Catalog
+from ..policies.policy import Policy
+from ..recordings.errors import StoreError, did_you_mean
+from ..recordings.messages import TOOLS, Request
+from ..recordings.store import Store
+from .delivery import Delivery
+from .egress import Egress
+from .exchange import Answer, AnswerSource, Client, Exchange
+from .live import Live
+from .refusals import FORBIDDEN, MISS, Refusal, ignore_lines, miss_details
+from .run import Run, Settings
+from .runs import Runs
+from .signing import check_signing_is_installed
+from .sources import Emulated, Recorded, Stubbed
+
+log = logging.getLogger("elsewise")
+
+
+class Engine:
+    def __init__(self, store: Store, catalog: Catalog, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.policy = Policy(catalog, settings.mode, frozenset(settings.live))
+        self.runs = Runs(store, self.policy, settings, environ)
+        self._pace = settings.pace
+        self._sources: dict[str, AnswerSource] = {"recorded": Recorded(), "stubbed": Stubbed()}
+        self._to_close: list[Egress | Emulated] = []
+        if self.policy.anything_is_live and any(upstream.sign for upstream in catalog.upstreams.values()):
+            check_signing_is_installed()
+        if self.policy.may_use("emulated"):
+            self._sources["emulated"] = emulated = Emulated(store, catalog, environ)
+            self._to_close.append(emulated)
+        # With nothing live there is no egress at all, so no bug in a policy can reach the network.
+        if self.policy.anything_is_live:
+            egress = Egress(catalog.config.max_body)
+            self._sources["live"] = Live(egress)
+            self._to_close.append(egress)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for resource in self._to_close:
+            await resource.close()
+
+    async def handle(self, run: Run, request: Request, client: Client) -> None:
+        """Raises Refusal for a request that it cannot even store."""
+        catalog = run.policy.catalog
+        if request.upstream != TOOLS and request.upstream not in catalog.upstreams:
+            raise Refusal(
+                MISS if run.policy.replays else FORBIDDEN,
+                "elsewise_unknown_upstream",
+                f"There is no upstream named {request.upstream!r}.{did_you_mean(request.upstream, catalog.upstreams)} "
+                f"The base URL must end in one of {', '.join(catalog.upstreams)}; add others under [upstreams].",
+            )
+        operation = catalog.identify(request)
+        exchange = None
+        try:
+            call = run.begin(client.address.mark_request(request), operation)
+            exchange = Exchange(run, call, operation, run.policy.decide(request, operation))
+            async with exchange.cleanup:
+                await self._serve(exchange, Delivery(exchange, client, pace=self._pace))
+        except StoreError as error:
+            was_sent = exchange and exchange.was_sent
+            outcome = "was sent, but its reply is withheld because it cannot be stored" if was_sent else "was not sent"
+            raise Refusal(MISS, "elsewise_store_failed", f"{error} The request {outcome}.") from error
+
+    async def _serve(self, exchange: Exchange, delivery: Delivery) -> None:
+        try:
+            try:
+                await delivery.deliver(await self._answer(exchange))
+            except Refusal as refusal:
+                log.warning("%s", refusal)
+                reply = refusal.reply(exchange.operation.dialect, exchange.call.request)
+                await delivery.deliver(Answer("rejected", reply, note=str(refusal)))
+        except (asyncio.CancelledError, ConnectionError):
+            delivery.abandon()
+            raise
+
+    async def _answer(self, exchange: Exchange) -> Answer:
+        passes: dict[str, str] = {}
+        for name in exchange.decision.sources:
+            if name not in self._sources:
+                continue
+            try:
+                answer = await self._sources[name].answer(exchange)
+            except NoAnswer as reason:
+                passes[name] = exchange.run.journal.redactor.text(str(reason))
+                continue
+            if answer.note:
+                answer.note = exchange.run.journal.redactor.text(answer.note)
+                log.warning("%s", answer.note)
+            if name != "recorded" and (playback := exchange.run.playback):
+                playback.note_unrecorded(exchange.call, exchange.operation, answer.reply, stands_in=name == "live")
+            return answer
+        raise self._refusal(exchange, passes)
+
+    @staticmethod
+    def _refusal(exchange: Exchange, passes: dict[str, str]) -> Refusal:
+        policy, operation, request, miss = exchange.run.policy, exchange.operation, exchange.call.request, exchange.miss
+        advice = policy.how_to_allow(request, operation)
+        subject = f"{operation.tool} ({request})" if operation.tool and request.tool_name is None else str(request)
+        if not exchange.decision.sources:
+            why = "its on_miss is empty" if operation.declared and operation.kind == "tool" else operation.reason
+            message = f"{subject} is refused in {policy.mode} mode: {why}, so it counts as a write. {advice}"
+            return Refusal(FORBIDDEN, "elsewise_refused", message)
+        lines = [f"No recorded reply to {subject}. {passes.pop('recorded')}" if miss else f"No answer to {subject}."]
+        lines += [f"  {name}: {reason}" for name, reason in passes.items()]
+        if miss and miss.masks:
+            lines += [
+                "If that does not matter, ignore it:",
+                ignore_lines(policy.catalog, request, operation, miss.masks),
+            ]
+        if miss and miss.kind == "stale":
+            lines.append("If the agent's threads race, pass --any-order.")
+        if policy.mode != "record":
+            lines.append(advice)
+        return Refusal(MISS, "elsewise_miss", "\n".join(lines), miss and miss_details(miss))

@@ -1,0 +1,66 @@
+"""The seam between the doors, the engine and the sources."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ..emulator.questions import Question
+from ..policies.policy import Decision
+from ..recordings.calls import Call, Source, State
+from ..recordings.messages import Headers, Reply
+from ..recordings.misses import Miss
+from ..recordings.operations import Operation
+from .addresses import ProxyAddress
+from .run import Run
+
+
+class Client(Protocol):
+    """The agent's end of one call, as a door offers it."""
+
+    address: ProxyAddress
+
+    async def reply(self, status: int, headers: Headers, body: bytes) -> None: ...
+
+    async def begin(self, status: int, headers: Headers) -> None: ...
+
+    async def send(self, data: bytes) -> None: ...
+
+    def cut(self) -> None:
+        """Break the connection, so that the client sees that the reply is not whole."""
+
+
+class Broken(Exception):
+    """A live reply stopped short."""
+
+
+@dataclass
+class Answer:
+    source: Source
+    reply: Reply
+    state: State = "complete"
+    rest: AsyncIterator[list[bytes]] | None = None
+    """A live stream's events, in the batches that they arrive in. May raise Broken."""
+    repeated: bool = False
+    note: str | None = None
+
+
+@dataclass
+class Exchange:
+    run: Run
+    call: Call
+    operation: Operation
+    decision: Decision
+    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    miss: Miss | None = None
+    was_sent: bool = False
+
+    @property
+    def question(self) -> Question:
+        return Question(self.run.session, self.call.request, self.operation)
+
+
+class AnswerSource(Protocol):
+    async def answer(self, exchange: Exchange) -> Answer:
+        """Raises NoAnswer to pass the call on to the next source."""
+        ...

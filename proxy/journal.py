@@ -1,0 +1,115 @@
+"""Write one session's calls to the store: redacted, read for model and usage, and tied to the model's asks."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..policies.catalog import Catalog
+from ..recordings.asks import OpenAsks
+from ..recordings.calls import Call, Session
+from ..recordings.dialects import Ask, Completion, request_turns
+from ..recordings.messages import Chunk, Reply, Request
+from ..recordings.operations import Operation
+from ..recordings.redaction import Redactor
+from ..recordings.store import Store
+
+
+class Journal:
+    def __init__(self, store: Store, session: Session, catalog: Catalog, environ: Mapping[str, str]) -> None:
+        self.store = store
+        self.session = session
+        self.catalog = catalog
+        self.redactor = Redactor(session.salt, catalog.config.redaction_rules(), environ)
+        self._asks = OpenAsks(catalog.links)
+        self._upstreams_seen: set[str] = set()
+
+    def open(self, request: Request, operation: Operation, started: float) -> Call:
+        """A call that is safe to store, and not stored yet."""
+        call = operation.new_call(self.redactor.request(request))
+        call.started = call.ended = started
+        if self._upstreams_seen:
+            self._scrub(self.redactor.news)
+        self._note_upstream(call.request)
+        return call
+
+    def settle_asks(self, call: Call, operation: Operation) -> list[tuple[Call, Operation]]:
+        """A model request shows the results of earlier asks. Returns the tools that ran inside the agent."""
+        if not self._asks or operation.kind != "model" or operation.dialect is None:
+            return []
+        in_process = []
+        for settled in self._asks.settle(request_turns(operation.dialect, call.request), call.started):
+            tool_call = settled.call
+            if settled.is_new:
+                tool = self.catalog.identify(tool_call.request)
+                tool_call.effect, tool_call.declared = tool.effect, tool.declared
+                tool_call.source = "recorded" if self.session.mode == "import" else "live"
+                assert tool_call.reply is not None
+                self.set_reply(tool_call, tool, tool_call.reply)
+                in_process.append((tool_call, tool))
+            self._resave(tool_call, with_chunks=settled.is_new)
+        return in_process
+
+    def set_reply(self, call: Call, operation: Operation, reply: Reply) -> None:
+        call.reply = self.redactor.reply(reply, from_model=call.kind == "model")
+        call.failed |= operation.has_failed(reply)
+
+    def append(self, call: Call, chunks: list[Chunk]) -> None:
+        assert call.reply is not None
+        content_type, from_model = call.reply.content_type, call.kind == "model"
+        self.store.append_chunks(
+            call, [self.redactor.chunk(each, content_type, from_model=from_model) for each in chunks]
+        )
+
+    def asked(self, call: Call, asks: list[Ask]) -> None:
+        self.redactor.heard_from_model([ask.arguments for ask in asks])
+        if asks:
+            self._asks.asked(asks, call)
+
+    def save(self, call: Call, *, with_chunks: bool = True) -> None:
+        self.store.save_call(self.session, call, with_chunks=with_chunks)
+
+    def finish(self, call: Call, completion: Completion | None = None, *, with_chunks: bool = True) -> None:
+        if completion and call.kind == "model":
+            call.model, call.usage = completion.model, completion.usage
+        self.save(call, with_chunks=with_chunks)
+        if call.kind == "tool":
+            self._asks.saw(call)
+
+    def mend_split_secrets(self, call: Call) -> None:
+        """A stream with no framing may have carried a secret in two pieces, which only the whole shows."""
+        if call.reply is None or len(call.reply.chunks) < 2:
+            return
+        whole = replace(call.reply, chunks=[Chunk(call.reply.chunks[-1].at, call.reply.body)])
+        if (redacted := self.redactor.reply(whole, from_model=call.kind == "model")) != whole:
+            call.reply = redacted
+            self.save(call)
+            self.store.wipe_log()
+
+    def close(self) -> None:
+        for call in self._asks.close():
+            self._resave(call, with_chunks=False)
+        self.store.update_session(self.session)
+
+    def _resave(self, call: Call, *, with_chunks: bool) -> None:
+        """Redacted again, since more secrets may be known by now."""
+        call.request = self.redactor.request(call.request)
+        if call.reply:
+            call.reply = self.redactor.reply(call.reply, from_model=call.kind == "model")
+        self.save(call, with_chunks=with_chunks)
+
+    def _scrub(self, secrets: list[bytes]) -> None:
+        """A value that gave no sign of being a credential until it was used as one."""
+        calls = {call.id: call for secret in secrets for call in self.store.calls_holding(self.session, secret)}
+        for call in calls.values():
+            self._resave(call, with_chunks=True)
+        if calls:
+            self.store.wipe_log()
+
+    def _note_upstream(self, request: Request) -> None:
+        name, session = request.upstream, self.session
+        if name in self._upstreams_seen:
+            return
+        if upstream := self.catalog.upstreams.get(name):
+            session.upstreams.setdefault(name, {"url": upstream.url, "kind": upstream.kind, "env": upstream.env})
+            session.callers.setdefault(name, self.redactor.fingerprint(request))
+            self.store.update_session(session)
+        self._upstreams_seen.add(name)

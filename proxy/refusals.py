@@ -1,0 +1,53 @@
+"""Elsewise's own errors, in the shape that the caller's SDK expects."""
+
+from typing import Any
+
+from ..policies.catalog import Catalog
+from ..policies.toml_text import literal_glob, toml_list, toml_path
+from ..recordings.dialects import CHAT, Dialect
+from ..recordings.messages import Reply, Request
+from ..recordings.misses import Miss
+from ..recordings.operations import Operation
+from ..recordings.trees import as_dict
+
+MISS = 424
+FORBIDDEN = 403
+# A 404 or 5xx would be taken for the real system's answer, or retried.
+NO_RETRY = [("x-should-retry", "false"), ("stripe-should-retry", "false")]
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, code: str, message: str, details: dict[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code, self.details = status, code, details
+
+    def reply(self, dialect: Dialect | None = None, request: Request | None = None) -> Reply:
+        message = f"Elsewise: {self}"
+        body = (dialect or CHAT).error(self.status, self.code, message)
+        if request and "jsonrpc" in (call := as_dict(request.content.value)):
+            body = {"jsonrpc": "2.0", "id": call.get("id"), "error": {"code": -32000, "message": message}}
+        elif self.details:
+            body["elsewise"] = self.details
+        reply = Reply.of_json(body, self.status)
+        reply.headers += NO_RETRY
+        return reply
+
+
+def ignore_lines(catalog: Catalog, request: Request, operation: Operation, masks: list[str]) -> str:
+    """The whole `ignore` line, with what it already has, on the narrowest table that covers the call."""
+    if operation.tool:
+        name = operation.tool if operation.tool in catalog.config.tools else literal_glob(operation.tool)
+        table, present = toml_path("tools", name), catalog.config.tools.get(name)
+    else:
+        table, present = toml_path("upstreams", request.upstream), catalog.config.upstreams.get(request.upstream)
+    kept = [mask.text for mask in present.ignore] if present else []
+    return f"[{table}]\nignore = {toml_list(list(dict.fromkeys(kept + masks)))}"
+
+
+def miss_details(miss: Miss) -> dict[str, Any]:
+    return {
+        "miss": miss.kind,
+        "nearest": miss.nearest and miss.nearest.number,
+        "differences": [difference.as_json() for difference in miss.differences[:20]],
+        "ignore": miss.masks,
+    }

@@ -1,0 +1,80 @@
+"""One session while it is running."""
+
+import time
+from dataclasses import dataclass, field
+
+from ..policies.policy import Mode, Policy
+from ..policies.unguarded import Guard, sightings
+from ..recordings.calls import Call
+from ..recordings.dialects import Completion
+from ..recordings.messages import Request
+from ..recordings.operations import Operation
+from ..recordings.playback import Playback
+from .journal import Journal
+from .summary import Summary, describe
+
+# Order and overlap are read from timestamps, so they must never run backwards.
+_EPOCH = time.time() - time.perf_counter()
+
+
+def now() -> float:
+    return _EPOCH + time.perf_counter()
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user chose for all of a proxy's runs."""
+
+    mode: Mode
+    live: tuple[str, ...] = ()
+    allow_in_process: tuple[str, ...] = ()
+    any_order: bool = False
+    pace: bool = False
+    task: str | None = None
+    family: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+class Run:
+    def __init__(self, journal: Journal, policy: Policy, guard: Guard, playback: Playback | None) -> None:
+        self.journal = journal
+        self.session = journal.session
+        self.policy = policy
+        self.guard = guard
+        self.playback = playback
+        self.summary = Summary(self.session.name, self.session.mode, self.session.recording)
+        self.asked_for: set[str] = set()
+
+    def begin(self, request: Request, operation: Operation) -> Call:
+        if self.playback and self.playback.recording.placeholders:
+            self.journal.redactor.recognise(request, self.playback.recording.placeholders)
+        call = self.journal.open(request, operation, now())
+        for tool_call, tool in self.journal.settle_asks(call, operation):
+            self.summary.count(tool_call)
+            if self.playback:
+                self.playback.note_unrecorded(tool_call, tool, tool_call.reply, stands_in=True)
+        return call
+
+    def finish(self, call: Call, completion: Completion | None = None, *, with_chunks: bool = True) -> None:
+        call.ended = now()
+        self.journal.finish(call, completion, with_chunks=with_chunks)
+        self.summary.count(call)
+
+    def addresses(self) -> list[tuple[str, str]]:
+        """Each upstream's address as it was recorded, then as it is configured."""
+        recorded = self.playback.recording.session.upstreams.items() if self.playback else ()
+        addresses = [(name, seen.get("url")) for name, seen in recorded]
+        addresses += [(name, upstream.url) for name, upstream in self.policy.catalog.upstreams.items()]
+        return [(name, url) for name, url in addresses if url and name in self.policy.catalog.upstreams]
+
+    def close(self) -> Summary:
+        self.session.ended = now()
+        self.journal.close()
+        if self.playback:
+            missing = self.playback.never_made()
+            self.summary.never_made = [describe(entry.call) for entry in missing]
+            self.summary.writes_never_made = sum(entry.is_write for entry in missing)
+        if self.policy.mode == "record" and self.asked_for:
+            seen = frozenset(sightings(self.journal.store.calls(self.session, kind="tool")))
+            self.summary.unguarded_tools = Guard(self.policy.catalog, seen=seen).unguarded(self.asked_for)
+        return self.summary

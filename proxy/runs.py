@@ -1,0 +1,141 @@
+"""The runs of one proxy, each opened on first use."""
+
+import logging
+from collections.abc import Mapping
+from datetime import datetime
+from functools import lru_cache
+
+from ..policies.policy import Policy
+from ..policies.unguarded import Guard, asked_names, lines_to_add, sightings
+from ..recordings.calls import Session, check_session_name
+from ..recordings.errors import UsageError
+from ..recordings.playback import Playback
+from ..recordings.recording import Recording
+from ..recordings.store import Store
+from .journal import Journal
+from .run import Run, Settings, now
+from .stored import index, load
+from .summary import Summary
+
+log = logging.getLogger("elsewise")
+
+
+class Runs:
+    def __init__(self, store: Store, policy: Policy, settings: Settings, environ: Mapping[str, str]) -> None:
+        self.store = store
+        self._policy = policy
+        self._settings = settings
+        self._environ = environ
+        self._by_address: dict[str | None, Run] = {}
+        self._indexed = lru_cache(maxsize=64)(self._index)
+
+    def at(self, address: str | None) -> Run:
+        """The run that a request names, or the default one."""
+        if address not in self._by_address:
+            self._by_address[address] = self._open_at(address)
+        return self._by_address[address]
+
+    def open_default(self, name: str | None, *, append: bool = False) -> Run:
+        """`name` is the new session's, or the recording's where the mode replays one."""
+        if self._policy.replays:
+            run = self._replay(index(self._policy.catalog, *load(name or "", self.store, self._policy.catalog)), None)
+        else:
+            run = self._live(name, append=append)
+        self._by_address |= {None: run, run.session.name: run, run.session.recording or None: run}
+        return run
+
+    def close(self) -> list[Summary]:
+        return [run.close() for run in dict.fromkeys(self._by_address.values())]
+
+    def _open_at(self, address: str | None) -> Run:
+        if not self._policy.replays:
+            return self._live(address, append=True) if address is not None else self.open_default(None)
+        if address is None:
+            raise UsageError(
+                "The request names no recording. Put /s/NAME before the upstream in the base URL, "
+                "send the header x-elsewise-session, or start the server with --session NAME."
+            )
+        name, separator, run_name = address.rpartition("@")
+        if separator:
+            check_session_name(run_name)
+        default = self._by_address.get(None)
+        if default and default.playback and name == default.session.recording:
+            return self._replay(default.playback.recording, run_name)
+        session = self.store.session(name if separator else address)
+        return self._replay(self._indexed(session.name, session.id, session.ended), run_name if separator else None)
+
+    def _index(self, name: str, *_version: object) -> Recording:
+        return index(self._policy.catalog, *load(name, self.store, self._policy.catalog))
+
+    def _live(self, name: str | None, *, append: bool) -> Run:
+        settings = self._settings
+        session = Session(
+            f"{settings.mode}-{datetime.now():%Y%m%d-%H%M%S}" if name is None else name,
+            settings.mode,
+            settings.family or "default",
+            settings.task,
+            tags=settings.tags,
+            started=now(),
+        )
+        check_session_name(session.name)
+        with self.store.transaction():
+            if not (append and name and (existing := self.store.find(name))):
+                self.store.add_session(session, rename=name is None)
+            elif existing.mode != settings.mode:
+                raise UsageError(f"{name!r} is a session of mode {existing.mode}. Choose another name for this one.")
+            else:
+                log.info("Adding to the existing session %r.", name)
+                session = existing
+        return self._run(session, self._policy, None)
+
+    def _replay(self, recording: Recording, run_name: str | None) -> Run:
+        settings, recorded = self._settings, recording.session
+        wanted = f"{recorded.name}@{run_name or f'{settings.mode}-{self.store.run_count(recorded.name) + 1}'}"
+        session = Session(
+            wanted,
+            settings.mode,
+            settings.family or recorded.family,
+            settings.task or recorded.task,
+            tags=recorded.tags | settings.tags,
+            recording=recorded.name,
+            started=now(),
+            tools=recorded.tools,
+            callers=dict(recorded.callers),
+            salt=recorded.salt,
+        )
+        # Where nothing is live, the stored replies speak of the recording's addresses.
+        session.upstreams = {
+            name: seen for name, seen in recorded.upstreams.items() if not self._policy.anything_is_live
+        }
+        self.store.add_session(session, rename=True)
+        if run_name and session.name != wanted:
+            log.info("A run named %r is already stored, so this one is %r.", wanted, session.name)
+        policy = Policy(self._policy.catalog.knowing(recorded), self._policy.mode, self._policy.live)
+        return self._run(session, policy, Playback(recording, any_order=settings.any_order))
+
+    def _run(self, session: Session, policy: Policy, playback: Playback | None) -> Run:
+        seen = sightings(entry.call for entry in playback.recording.entries) if playback else set()
+        if policy.mode != "record" and policy.model_is_live:
+            # A live model may ask for any tool, so the family's other recordings count too.
+            names = {name for name, _, _ in seen}
+            seen |= {sighting for sighting in self.store.asked_tools(session.family) if sighting[0] not in names}
+        guard = Guard(policy.catalog, self._settings.allow_in_process, frozenset(seen))
+        return Run(Journal(self.store, session, policy.catalog, self._environ), policy, guard, playback)
+
+
+def foreseen_problem(run: Run) -> str | None:
+    """The tools that a run's recordings show it will be refused, with the lines that mend that."""
+    if run.policy.mode == "record" or run.guard.allows_everything:
+        return None
+    if run.playback:
+        names = asked_names(entry.call for entry in run.playback.recording.entries)
+    else:
+        names = {name for name, _, _ in run.guard.seen}
+    if not (unguarded := run.guard.unguarded(names)):
+        return None
+    where = f"the recording {run.session.recording!r}" if run.playback else "this family's recordings"
+    return (
+        f"In {where} the model asks for {', '.join(unguarded)}, which the agent runs in its own process. "
+        f"Elsewise cannot hold back such a tool, so it withholds any model reply that asks for one.\n"
+        f"{lines_to_add(unguarded)}"
+    )

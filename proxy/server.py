@@ -1,0 +1,104 @@
+"""A listening proxy: the store, the engine and the base-URL door, put together."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator, Coroutine, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from urllib.parse import quote, urlsplit
+
+from aiohttp import web
+
+from ..policies.catalog import Catalog
+from ..policies.config import Config
+from ..recordings.errors import ElsewiseError, UsageError
+from ..recordings.store import Store
+from .egress import LONGEST_HEADER, is_loopback
+from .engine import Engine
+from .http_door import TOKEN_PREFIX, HttpDoor, session_prefix
+from .run import Run, Settings
+from .summary import Summary
+
+T = TypeVar("T")
+
+_DRAIN_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Listen:
+    host: str = "127.0.0.1"
+    port: int = 0
+    token: str | None = None
+
+
+@dataclass
+class Proxy:
+    engine: Engine
+    door: HttpDoor
+    url: str
+    summaries: list[Summary] = field(default_factory=list)
+    """One for each run, once the proxy has stopped."""
+
+    def root(self, run: Run) -> str:
+        return self.url + session_prefix(run.session.name)
+
+    def fails(self, *, strict: bool) -> bool:
+        return bool(self.door.turned_away) or any(summary.fails(strict=strict) for summary in self.summaries)
+
+
+def run_async(main: Coroutine[Any, Any, T]) -> T:
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import uvloop
+
+    return uvloop.run(main)
+
+
+def _refuse_loops(engine: Engine, port: int) -> None:
+    for name, upstream in engine.policy.catalog.upstreams.items():
+        parts = urlsplit(upstream.url or "")
+        if engine.policy.anything_is_live and parts.port == port and is_loopback(parts.hostname or ""):
+            raise UsageError(
+                f"The upstream {name!r} is at {upstream.url}, which is this proxy itself. "
+                f"Give it its real url, and set {upstream.env or 'the base URL'} for the agent only."
+            )
+
+
+@asynccontextmanager
+async def serving(
+    config: Config, settings: Settings, listen: Listen, environ: Mapping[str, str]
+) -> AsyncIterator[Proxy]:
+    if not listen.token and not is_loopback(listen.host):
+        raise UsageError(f"Anyone who can reach {listen.host} could use this proxy. Set --token or ELSEWISE_TOKEN.")
+    with Store(config.store) as store:
+        async with Engine(store, Catalog(config), settings, environ) as engine:
+            door = HttpDoor(engine, listen.token or None)
+            server = web.Server(
+                door,
+                handler_cancellation=True,
+                auto_decompress=False,
+                access_log=None,
+                max_line_size=LONGEST_HEADER,
+                max_field_size=LONGEST_HEADER,
+            )
+            runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
+            await runner.setup()
+            proxy = Proxy(engine, door, "")
+            try:
+                try:
+                    await web.TCPSite(runner, listen.host, listen.port, backlog=2048).start()
+                except OSError as error:
+                    reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
+                    raise ElsewiseError(
+                        f"Cannot listen on {listen.host}:{listen.port}: {reason}. Try another --port."
+                    ) from None
+                port = runner.addresses[0][1]
+                _refuse_loops(engine, port)
+                proxy.url = f"http://{f'[{listen.host}]' if ':' in listen.host else listen.host}:{port}"
+                proxy.url += TOKEN_PREFIX + quote(listen.token, safe="") if listen.token else ""
+                yield proxy
+            finally:
+                await runner.cleanup()
+                proxy.summaries = engine.runs.close()

@@ -1,0 +1,32 @@
+"""Fetch a session from the store or from a file."""
+
+import os
+from pathlib import Path
+
+from ..policies.catalog import Catalog
+from ..recordings.calls import Call, Recorded, Session
+from ..recordings.errors import UsageError
+from ..recordings.recording import Recording
+from ..recordings.store import Store
+
+
+def index(catalog: Catalog, session: Session, calls: list[Call]) -> Recording:
+    """A stored session as today's policy sees it."""
+    catalog = catalog.knowing(session)
+    return Recording(session, catalog.rehome(session, calls), catalog.identify, catalog.config.redaction_rules())
+
+
+def load(name: str, store: Store | None, catalog: Catalog) -> Recorded:
+    """A session by its name, or from a file that holds one."""
+    session = store and store.find(name)
+    if session is None and os.path.isfile(name):
+        from .importing import read_one
+
+        return read_one(Path(name), catalog)
+    if store is None:
+        raise UsageError(
+            f"There is no session {name!r}: no such file, and no store at {catalog.config.store}. "
+            "Record one with `elsewise record -- COMMAND`, or name the store with --store."
+        )
+    session = session or store.session(name)
+    return session, store.calls(session)

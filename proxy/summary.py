@@ -1,0 +1,45 @@
+"""What a run came to."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ..recordings.calls import Call
+from ..recordings.trees import shorten
+
+
+def describe(call: Call) -> str:
+    request = call.request
+    body = "" if call.kind == "model" else request.body[:400].decode(errors="replace")
+    target = "" if request.tool_name is not None else str(request)
+    return shorten(" ".join(" ".join([call.tool or "", target, body]).split()), 160)
+
+
+@dataclass
+class Summary:
+    session: str
+    mode: str
+    recording: str | None = None
+    sources: Counter[str] = field(default_factory=Counter)
+    repeated: int = 0
+    held_back: list[str] = field(default_factory=list)
+    """Writes that were answered without being sent."""
+    rejected: list[str] = field(default_factory=list)
+    unknown_effect: list[str] = field(default_factory=list)
+    ran_in_process: int = 0
+    never_made: list[str] = field(default_factory=list)
+    writes_never_made: int = 0
+    unguarded_tools: list[str] = field(default_factory=list)
+
+    def count(self, call: Call) -> None:
+        self.sources[call.source] += 1
+        self.repeated += call.repeated
+        self.ran_in_process += call.door == "in-process"
+        if call.source == "rejected":
+            self.rejected.append(describe(call))
+        elif call.changes_state and call.source != "live":
+            self.held_back.append(describe(call))
+        elif call.state == "unknown" and call.changes_state:
+            self.unknown_effect.append(describe(call))
+
+    def fails(self, *, strict: bool) -> bool:
+        return bool(self.rejected or (strict and (self.repeated or self.writes_never_made)))
