@@ -1,0 +1,50 @@
+"""The `elsewise` command. Commands import what they need when they run, so that help is quick."""
+
+import sys
+from typing import Any
+
+import click
+
+from ..recordings.errors import ElsewiseError
+from . import policy_commands, run_commands, session_commands
+from .demo.command import demo
+from .terminal import log_to_terminal, say
+
+
+class _Elsewise(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ElsewiseError as error:
+            say(f"elsewise: {error}", err=True, fg="red")
+            sys.exit(error.exit_status)
+
+
+@click.group(
+    cls=_Elsewise,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[
+        demo,
+        run_commands.record,
+        run_commands.replay,
+        run_commands.shadow,
+        run_commands.serve,
+        session_commands.ls,
+        session_commands.show,
+        session_commands.diff,
+        session_commands.rm,
+        session_commands.import_,
+        session_commands.export,
+        policy_commands.policy,
+    ],
+)
+@click.version_option(package_name="elsewise", prog_name="elsewise")
+def main() -> None:
+    """Record, replay and shadow an AI agent without repeating its side effects.
+
+    New here? `elsewise demo` shows all three, offline.
+    """
+    log_to_terminal()

@@ -1,0 +1,1 @@
+"""A billing dispute, played end to end on this machine."""

@@ -1,0 +1,82 @@
+"""A billing-dispute agent as anyone might write one. It knows nothing of Elsewise.
+
+Usage: python agent.py MODEL "COMPLAINT", with OPENAI_BASE_URL and BILLING_URL set.
+"""
+
+import json
+import os
+import sys
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlencode
+from urllib.request import Request, urlopen
+
+import openai
+
+MOST_STEPS = 10
+INSTRUCTIONS = (
+    "You settle billing disputes. List the customer's charges. If one invoice was paid twice, get approval for "
+    "the later charge, then refund it. Never refund without approval. End with one sentence for the customer."
+)
+# name: description, method, path, parameters
+TOOLS = {
+    "list_charges": ("List a customer's charges.", "GET", "/charges", ["customer_id"]),
+    "request_approval": ("Ask for approval to refund a charge.", "POST", "/approvals", ["charge_id"]),
+    "refund": ("Refund a charge in full.", "POST", "/refunds", ["charge_id", "approval_id"]),
+}
+
+
+def definitions() -> list[Any]:
+    return [
+        {
+            "type": "function",
+            "function": {
+                "name": name,
+                "description": description,
+                "parameters": {
+                    "type": "object",
+                    "properties": {p: {"type": "string"} for p in needs},
+                    "required": needs,
+                },
+            },
+        }
+        for name, (description, _, _, needs) in TOOLS.items()
+    ]
+
+
+def call_tool(name: str, arguments: dict[str, Any]) -> str:
+    if name not in TOOLS:
+        return json.dumps({"error": f"There is no tool named {name}."})
+    _, method, path, _ = TOOLS[name]
+    url = os.environ["BILLING_URL"] + path
+    if method == "GET":
+        request = Request(f"{url}?{urlencode(arguments)}")
+    else:
+        request = Request(url, json.dumps(arguments).encode(), {"content-type": "application/json"})
+    try:
+        with urlopen(request) as response:
+            return response.read().decode()
+    except HTTPError as error:
+        return error.read().decode()
+
+
+def settle(model: str, complaint: str) -> str:
+    client = openai.OpenAI()
+    messages: list[Any] = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": complaint}]
+    for _ in range(MOST_STEPS):
+        message = client.chat.completions.create(model=model, messages=messages, tools=definitions()).choices[0].message
+        if not message.tool_calls:
+            return message.content or ""
+        messages.append(message.model_dump(exclude_none=True))
+        for call in message.tool_calls:
+            if call.type == "function":
+                result = call_tool(call.function.name, json.loads(call.function.arguments))
+                messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+    return "I ran out of steps."
+
+
+if __name__ == "__main__":
+    try:
+        print("agent:", settle(*sys.argv[1:3]))
+    except openai.APIError as error:
+        sys.exit(f"agent: my model call failed ({getattr(error, 'status_code', error.message)}).")

@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from ..policies.config import Config
+    from ..recordings.store import Store
+
+Command = Callable[..., Any]
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda result, decorate: decorate(result), reversed(decorators), command)
+
+
+def _tags(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    for pair in pairs:
+        if not pair.partition("=")[0] or "=" not in pair:
+            raise click.BadParameter(f"write {pair!r} as KEY=VALUE")
+    return {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+
+
+paths = _all_of(
+    click.option("--config", "config_path", type=FILE, help="The configuration.  [default: ./elsewise.toml]"),
+    click.option("--store", "store_path", type=FILE, help="The store.  [default: `store` in the configuration]"),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+)
+labels = _all_of(
+    click.option("--task", help="The job that is attempted."),
+    click.option("--family", help="The systems that the task runs on.  [default: default]"),
+    click.option("--tag", "tags", multiple=True, metavar="K=V", callback=_tags, help="A label. Repeatable."),
+)
+safety = _all_of(
+    click.option(
+        "--live", multiple=True, metavar="WHAT", help="Send `model`, `reads` or a read tool live. Repeatable."
+    ),
+    click.option(
+        "--allow-in-process", multiple=True, metavar="GLOB", help="Let the agent really run these tools. Repeatable."
+    ),
+)
+playback = _all_of(
+    click.option("--strict", is_flag=True, help="Also fail if a recorded write is never made or a reply is repeated."),
+    click.option("--any-order", is_flag=True, help="Serve recorded replies whatever writes came before them."),
+    click.option("--pace", is_flag=True, help="Reply at the recorded pace instead of at once."),
+)
+
+
+def configured(command: Command) -> Command:
+    """Adds --config, --store and --json, and passes the command the loaded configuration."""
+
+    @functools.wraps(command)
+    def load_then_run(config_path: Path | None, store_path: Path | None, **arguments: Any) -> Any:
+        from ..policies.loading import load_config
+
+        return command(config=load_config(config_path, os.environ, store_path), **arguments)
+
+    return paths(load_then_run)
+
+
+def existing_store(config: "Config") -> "Store":
+    """Reading never makes a store."""
+    from ..recordings.errors import UsageError
+    from ..recordings.store import Store
+
+    if not config.store.exists():
+        raise UsageError(
+            f"There is no store at {config.store}. "
+            "Record a session with `elsewise record -- COMMAND`, or name the store with --store."
+        )
+    return Store(config.store)

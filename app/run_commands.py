@@ -1,0 +1,129 @@
+"""The commands that run a proxy."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+from .terminal import print_json, say
+
+if TYPE_CHECKING:
+    from ..policies.config import Config
+    from ..proxy.launch import Result
+
+_WRAPPER = {"allow_interspersed_args": False}
+_command = click.argument("command", nargs=-1, type=click.UNPROCESSED)
+_session = click.option("--session", metavar="NAME", help="The session's name.  [default: the mode and the time]")
+_append = click.option("--append", is_flag=True, help="Add to the session if it exists.")
+
+
+def _report(result: "Result", as_json: bool) -> None:
+    from .reports import summary_text
+
+    for summary in result.summaries:
+        say(summary_text(summary), err=True)
+    if as_json:
+        print_json({"exit_status": result.exit_status, "sessions": [vars(summary) for summary in result.summaries]})
+    sys.exit(result.exit_status)
+
+
+def _wrap(
+    config: "Config",
+    as_json: bool,
+    command: tuple[str, ...],
+    session: str | None,
+    append: bool = False,
+    strict: bool = False,
+    **settings: Any,
+) -> None:
+    from ..proxy.launch import Launch, wrap
+    from ..proxy.run import Settings
+    from ..proxy.server import run_async
+
+    launch = Launch(config, Settings(**settings), os.environ, session, append, strict)
+    # With --json, standard output is for the result alone.
+    _report(run_async(wrap(launch, list(command), stdout=2 if as_json else None)), as_json)
+
+
+@click.command(context_settings=_WRAPPER)
+@_session
+@_append
+@options.labels
+@options.configured
+@_command
+def record(**arguments: Any) -> None:
+    """Run an agent for real, and store every call.
+
+    Example: elsewise record --session first -- python agent.py
+    """
+    _wrap(mode="record", **arguments)
+
+
+@click.command()
+@click.argument("session")
+@click.option("--emulate", is_flag=True, help="Answer the calls that were not recorded, where a source can.")
+@click.option("--sandbox", is_flag=True, hidden=True)
+@options.safety
+@options.playback
+@options.labels
+@options.configured
+@_command
+def replay(emulate: bool, sandbox: bool, **arguments: Any) -> None:
+    """Run an agent offline against a recording.
+
+    SESSION is a session's name, or an exported file.
+
+    Example: elsewise replay first -- python agent.py
+    """
+    if emulate and sandbox:
+        raise click.UsageError("Choose one of --emulate and --sandbox.")
+    _wrap(mode="emulate" if emulate else "sandbox" if sandbox else "replay", **arguments)
+
+
+@click.command(context_settings=_WRAPPER)
+@_session
+@_append
+@options.safety
+@options.labels
+@options.configured
+@_command
+def shadow(**arguments: Any) -> None:
+    """Run an agent on live systems with every write held back.
+
+    Example: elsewise shadow -- python agent.py
+    """
+    _wrap(mode="shadow", **arguments)
+
+
+@click.command()
+@click.option("--mode", required=True, type=click.Choice(["record", "replay", "emulate", "shadow", "sandbox"]))
+@click.option("--port", default=8787, type=click.IntRange(0, 65535), show_default=True, help="0 picks a free one.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token.")
+@click.option("--token", envvar="ELSEWISE_TOKEN", show_envvar=True, help="A secret that every request must carry.")
+@click.option("--session", metavar="NAME", help="The session, or the recording, of requests that name none.")
+@options.safety
+@options.playback
+@options.labels
+@options.configured
+def serve(
+    config: "Config",
+    as_json: bool,
+    host: str,
+    port: int,
+    token: str | None,
+    session: str | None,
+    strict: bool,
+    **settings: Any,
+) -> None:
+    """Run the proxy for agents that you start yourself.
+
+    Example: elsewise serve --mode replay --session first
+    """
+    from ..proxy import launch
+    from ..proxy.run import Settings
+    from ..proxy.server import Listen, run_async
+
+    plan = launch.Launch(config, Settings(**settings), os.environ, session, strict=strict)
+    _report(run_async(launch.serve(plan, Listen(host, port, token))), as_json)

@@ -1,0 +1,52 @@
+"""Print to a terminal. Recorded text is data: its control characters are shown, never obeyed."""
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(text: str = "", *, err: bool = False, **style: Any) -> None:
+    click.echo(click.style(plain(text), **style) if style else plain(text), err=err)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[" ".join(plain(str(cell)).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:.6f}" if 0 < amount < 0.001 else f"${amount:.4f}"
+
+
+class _LogToTerminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"elsewise: {record.getMessage()}", err=True, fg="yellow" if record.levelno >= logging.WARNING else None)
+
+
+def log_to_terminal() -> None:
+    logger = logging.getLogger("elsewise")
+    logger.handlers = [_LogToTerminal()]
+    logger.setLevel(logging.INFO)
+    # aiohttp logs a malformed request with a traceback and its bytes, credentials included.
+    logging.getLogger("aiohttp.server").addFilter(
+        lambda record: not (record.exc_info and type(record.exc_info[1]).__module__ == "aiohttp.http_exceptions")
+    )

@@ -1,0 +1,115 @@
+"""Results as plain data: what `--json` prints, and what the text reports are made from."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from ..policies.catalog import Catalog
+from ..policies.explain import Explanation
+from ..proxy.stored import index
+from ..recordings.calls import Call, Recorded, Session
+from ..recordings.conversations import Step, steps
+from ..recordings.dialects import chat_message
+from ..recordings.diff import Row, align
+from ..recordings.prices import Prices
+
+View = dict[str, Any]
+
+
+def session_view(session: Session, call_count: int) -> View:
+    names = ("name", "mode", "task", "family", "trial", "tags", "recording", "outcome", "exit_status")
+    started = datetime.fromtimestamp(session.started, UTC).isoformat(timespec="seconds")
+    return {name: getattr(session, name) for name in names} | {"call_count": call_count, "started": started}
+
+
+def _totals(prices: Prices, recorded: Recorded) -> View:
+    """Latency is the time spent waiting for calls through Elsewise."""
+    session, calls = recorded
+    latency = sum(call.ended - call.started for call in calls if call.door != "in-process")
+    return {"cost": prices.total(session, calls), "latency": round(latency, 4)}
+
+
+def _call_view(call: Call, cost: float | None) -> View:
+    request, usage = call.request, call.usage
+    names = ("kind", "tool", "effect", "source", "model", "declared", "state", "door", "failed", "repeated", "note")
+    return {name: getattr(call, name) for name in names} | {
+        "status": call.reply and call.reply.status,
+        "usage": usage and {"input": usage.input, "output": usage.output},
+        "usage_details": usage and {name: getattr(usage, name) for name in ("cache_read", "cache_write", "reasoning")},
+        "cost": cost,
+        "latency": round(call.ended - call.started, 4),
+        "upstream": request.upstream,
+        "method": request.method,
+        "path": request.target,
+        "streamed": bool(call.reply and call.reply.streamed),
+        "asked_as": call.asked_as,
+        "ask_id": call.ask_id,
+    }
+
+
+def _model_view(step: Step) -> View:
+    completion = step.completion
+    has_said = completion.text or completion.asks
+    return {
+        "new_messages": [chat_message(turn) for turn in step.new_turns],
+        "message": chat_message(completion.turn) if has_said else None,
+        "result": step.call.reply.value if step.call.reply and step.call.failed else None,
+    }
+
+
+def detail_view(catalog: Catalog, recorded: Recorded) -> View:
+    session, calls = recorded
+    prices, catalog = catalog.config.price_list(), catalog.knowing(session)
+    model_steps = {step.call: step for step in steps(calls)}
+    views = []
+    for number, call in enumerate(calls, 1):
+        view = {"number": number, **_call_view(call, prices.of_call(session, call))}
+        if call in model_steps:
+            view |= _model_view(model_steps[call])
+        else:
+            arguments = catalog.identify(call.request).arguments(call.request)
+            view |= {"arguments": arguments, "result": call.reply and call.reply.value}
+        views.append(view)
+    offered = [tool for step in model_steps.values() for tool in step.conversation.tools]
+    tools = {tool["function"]["name"]: tool for tool in offered}
+    return session_view(session, len(calls)) | {
+        **_totals(prices, recorded),
+        "command": session.command,
+        "tools": session.tools or list(tools.values()),
+        "calls": views,
+        "last_messages": session.last_turns,
+    }
+
+
+def _row_view(row: Row) -> View:
+    call = (row.b or row.a).call  # pyright: ignore[reportOptionalMemberAccess]
+    return {
+        "a": row.a and row.a.number,
+        "b": row.b and row.b.number,
+        "call": "model" if call.kind == "model" else call.label,
+        "change": row.change,
+        "sources": [entry and entry.call.source for entry in (row.a, row.b)],
+        "differences": [difference.as_json() for difference in row.differences],
+    }
+
+
+def diff_view(catalog: Catalog, a: Recorded, b: Recorded) -> View:
+    rows = [_row_view(row) for row in align(index(catalog, *a), index(catalog, *b))]
+    before, after = (_totals(catalog.config.price_list(), recorded) for recorded in (a, b))
+    return {
+        "a": session_view(a[0], len(a[1])) | before,
+        "b": session_view(b[0], len(b[1])) | after,
+        "first_divergence": next((row for row in rows if row["change"] != "same"), None),
+        "cost_change": None if None in (before["cost"], after["cost"]) else after["cost"] - before["cost"],
+        "latency_change": round(after["latency"] - before["latency"], 4),
+        "calls": rows,
+    }
+
+
+def explanation_view(explanation: Explanation) -> View:
+    operation = explanation.operation
+    return {
+        "request": str(explanation.request),
+        "upstream": explanation.request.upstream,
+        **{name: getattr(operation, name) for name in ("kind", "tool", "effect", "declared", "reason")},
+        "modes": {mode: list(sources) or ["rejected"] for mode, sources in explanation.sources.items()},
+    }
