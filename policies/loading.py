@@ -44,10 +44,10 @@ def _keys(table: type[Table]) -> list[str]:
 def _unknown_key(location: list[str]) -> str:
     *parents, key = location
     table = Config if not parents else Stub if parents[2:] == ["stub"] else _TABLES[parents[0]]
-    if suggestion := did_you_mean(key, _keys(table)):
-        return "It is not a known key." + suggestion
     if parents and key in _keys(Config):
         return "It belongs at the top of the file, above the first table."
+    if suggestion := did_you_mean(key, _keys(table)):
+        return "It is not a known key." + suggestion
     return f"It is not a known key. Known here: {', '.join(_keys(table))}."
 
 

@@ -16,8 +16,9 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 )
 _LINK_TARGET = re.compile(r"(?<=<)[^<>]*(?=>)")
 _PAGE_LINK = re.compile(
-    rb'("(?:[\w@.-]{0,40}?(?:next|prev|page|delta)[\w.-]{0,40}|first|last)(?:_?(?:url|link))?"\s*:\s*'
-    rb'(?:\{[^{}]{0,200}?"(?:href|url|uri|link)"\s*:\s*)?"|"rel"\s*:\s*"next"\s*,\s*"(?:href|url)"\s*:\s*")'
+    rb'("(?:[\w@.-]{0,40}?(?:next|prev(?!iew)|delta)[\w.-]{0,40}|(?:first|last)(?:_?page)?(?:_?url|_?link)?)"'
+    rb'\s*:\s*(?:\{[^{}]{0,200}?"(?:href|url|uri|link)"\s*:\s*)?"'
+    rb'|"rel"\s*:\s*"next"\s*,\s*"(?:href|url)"\s*:\s*")'
     rb'(https?:(?:[^"\\]|\\.)*+)',
     re.IGNORECASE,
 )

@@ -61,12 +61,12 @@ class Delivery:
         reply = answer.reply
         is_cut = answer.state in ("incomplete", "aborted")
         if not is_cut and not (reply.streamed and self._pace):
-            await self._wait_until(reply.chunks[-1].at if reply.chunks else 0)
+            await self._keep_pace(reply.chunks)
             await self._client.reply(reply.status, self._headers(reply), self._outgoing(reply.body, reply))
             return
         await self._begin(reply)
         for chunk in reply.chunks:
-            await self._wait_until(chunk.at)
+            await self._keep_pace([chunk])
             await self._client.send(self._outgoing(chunk.data, reply))
         if answer.state == "aborted":
             await asyncio.sleep(_LINGER_SECONDS)
@@ -148,9 +148,12 @@ class Delivery:
             self._has_begun = True
             await self._client.begin(reply.status, self._headers(reply))
 
-    async def _wait_until(self, seconds: float) -> None:
-        if self._pace:
-            await asyncio.sleep(self._call.started + seconds - now())
+    async def _keep_pace(self, chunks: list[Chunk]) -> None:
+        if self._pace and chunks:
+            await self._sleep_until(chunks[-1].at)
+
+    async def _sleep_until(self, seconds: float) -> None:
+        await asyncio.sleep(self._call.started + seconds - now())
 
     def _headers(self, reply: Reply) -> Headers:
         labels = [("x-elsewise-source", self._call.source)] + [("x-elsewise-repeated", "true")] * self._call.repeated

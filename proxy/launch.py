@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ..policies.catalog import Catalog
 from ..policies.config import Config
 from ..policies.policy import Policy
+from ..recordings.calls import check_session_name
 from ..recordings.errors import UsageError
 from .run import Settings
 from .runs import foreseen_problem
@@ -41,7 +42,9 @@ def _check(launch: Launch) -> None:
     """What can be found wrong before a store is made."""
     catalog = Catalog(launch.config)
     policy = Policy(catalog, launch.settings.mode, frozenset(launch.settings.live))
-    if policy.replays and launch.session is not None and not launch.config.store.exists():
+    if launch.session is not None and not policy.replays:
+        check_session_name(launch.session)
+    elif launch.session is not None and not launch.config.store.exists():
         load(launch.session, None, catalog)
 
 

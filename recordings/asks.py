@@ -25,6 +25,10 @@ def _values(value: Any) -> set[str]:
     return {scalar_text(leaf) for _, leaf in leaves(value) if leaf not in (None, "") and not isinstance(leaf, bool)}
 
 
+def _fields(value: Any) -> set[str]:
+    return {canonical([path[-1:] if path and not path[-1].isdigit() else (), leaf]) for path, leaf in leaves(value)}
+
+
 def _share(part: set[str], whole: set[str]) -> float:
     return len(part & whole) / len(part) if part else 0
 
@@ -41,8 +45,8 @@ def _evidence(ask: Ask, result: Turn | None, call: Call) -> float:
         news = _values(received) - asked
         if result.text and canonical(returned) == canonical(received):
             reply_returned = 2
-        elif isinstance(returned, dict | list) and _share(_values(returned) - asked, news) == 1:
-            reply_returned = 1
+        elif isinstance(returned, dict | list):
+            reply_returned = _share(_fields(returned) - _fields(ask.arguments), _fields(received)) == 1
         elif news:
             reply_returned = sum(value in result.text for value in news) / len(news)
     # A tool that looks something up and then acts by other means also sends its arguments in a read.

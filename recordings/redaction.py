@@ -31,6 +31,10 @@ _SCHEME = re.compile(r"(?:Bearer|Basic|Token|Bot|Api-?Key|Key) +", re.IGNORECASE
 _COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
 _LOGIN_COOKIE = re.compile("sess|sid|token|auth|jwt|key|secret", re.IGNORECASE)
 _TOKENS = [re.compile(r"[\w-]{8,}"), re.compile(r"[\w.~+/=-]{8,}"), re.compile(r"[^\s\"'\\]{8,}")]
+_COMMAND_SETTINGS = [
+    re.compile(rf"(?<![\w-]){name}['\"]?(?P<value>[^\s\0'\"&-][^\s\0'\"&]*+)")
+    for name in (r"(?P<name>--?[\w-]++)[ \0]", r"(?P<name>[\w-]++)=", r"(?P<name>[\w-]++): (?:Bearer |Basic )?")
+]
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|(?<=[:\[,\s])-?\d[\d.eE+-]*+(?=\s*[,\]}])')
 _JSON_LIKE = re.compile(rb"\s*(?:[{\[\"]|(?:event|data|id):)")
 
@@ -90,7 +94,7 @@ class Redactor:
     def request(self, request: Request) -> Request:
         known_before = len(self._known)
         headers = self._credential_headers(request.headers)
-        path = PATH_FORMATS.sub(lambda found: _swap_value(found, self._secret(unquote(found["value"]))), request.path)
+        path = PATH_FORMATS.sub(self._path_secret, request.path)
         query = "&".join(map(self._credential_pair, request.query.split("&")))
         self.news = list(self._known)[known_before:]
         is_form = request.content.format == "form"
@@ -125,17 +129,17 @@ class Redactor:
         return json.loads(self._by_value(self._by_name(json_bytes(value))))
 
     def command(self, arguments: list[str]) -> list[str]:
-        named = []
-        for before, argument in zip(["", *arguments], arguments, strict=False):
-            name, separator, value = re.split(r"(=|: |$)", argument, maxsplit=1)
-            follows_flag = before.startswith("-") and "=" not in before and not argument.startswith("-")
-            is_login = before in ("-u", "--user") and ":" in argument and " " not in argument
-            if is_login or (follows_flag and self._rules.is_credential(before, argument, "env")):
-                argument = self._secret(argument)
-            elif " " not in name and self._rules.is_credential(name, value, "env"):
-                argument = name + separator + self._header_secret(value)
-            named.append(argument)
-        return [self.text(argument) for argument in named]
+        def redact(found: re.Match[str]) -> str:
+            is_login = found["name"] in ("-u", "--user") and ":" in found["value"]
+            if is_login or self._rules.is_credential(found["name"], found["value"], "env"):
+                return _swap_value(found, self._secret(found["value"]))
+            return found[0]
+
+        # Joined, so that a flag and its value read the same as two arguments and inside a shell's one.
+        line = "\0".join(arguments)
+        for setting in _COMMAND_SETTINGS:
+            line = setting.sub(redact, line)
+        return [self.text(argument) for argument in line.split("\0")]
 
     def heard_from_model(self, arguments: Any) -> None:
         """What a model made up is no secret to hunt for in its later output, whatever the field is called."""
@@ -187,6 +191,11 @@ class Redactor:
             except ValueError:
                 pass
         return scheme + self._secret(value[len(scheme) :])
+
+    def _path_secret(self, found: re.Match[str]) -> str:
+        token = unquote(found["value"])
+        self._secret(token.rpartition(":")[2])  # the part after a bot's id is the secret itself
+        return _swap_value(found, self._secret(token))
 
     def _cookie_secret(self, found: re.Match[str]) -> str:
         is_login = len(found[2]) >= 20 or bool(_LOGIN_COOKIE.search(found[1]))

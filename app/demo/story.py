@@ -29,6 +29,14 @@ from .billing import Billing
 COMPLAINT = "I am cus_101, and I was charged twice."
 NEW_COMPLAINT = "I am cus_102, and I was charged twice."
 
+WRONG_REFUND = """\
+import os, urllib.error, urllib.request
+try:
+    urllib.request.urlopen(os.environ["BILLING_URL"] + "/refunds", b'{"charge_id": "ch_1001"}')
+except urllib.error.HTTPError as error:
+    print("client: got", error.code, "from the source", error.headers["x-elsewise-source"])
+"""
+
 CONFIG = """\
 store = {store}
 
@@ -86,7 +94,7 @@ class Story:
 
     async def tell(self, *, stay: bool) -> dict[str, Any]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(Path(__file__).with_name("agent.py"), self.folder)
+        script = Path(shutil.copy(Path(__file__).with_name("agent.py"), self.folder))
         with Store(self.store_path) as store:
             recording, shadow = store.free_name("dispute"), store.free_name("dispute-shadow")
         self._say("An agent on the openai SDK settles a billing dispute against a real HTTP service on SQLite.")
@@ -94,21 +102,22 @@ class Story:
         with closing(Billing(self.folder / "billing.db")) as billing:
             self._act("1. Record: everything is live, and the refund is real.")
             async with self._servers(billing):
-                status = await self._run("record", recording, COMPLAINT)
+                status = await self._run("record", recording, self._agent(script, COMPLAINT))
             ledger = self._show_ledger(billing, None)
             _expect(status == 0 and (ledger or self.model), "the agent refunds the duplicate charge")
 
             self._act("2. Replay: the billing service and the stand-in are stopped.")
-            status = await self._run("replay", recording, COMPLAINT)
+            status = await self._run("replay", recording, self._agent(script, COMPLAINT))
             _expect(status == 0 and self._show_ledger(billing, ledger) == ledger, "the replay changes nothing")
 
             self._act("3. Shadow: a new dispute against the live service. Reads go through; writes do not.")
             async with self._servers(billing):
-                await self._run("shadow", shadow, NEW_COMPLAINT)
+                await self._run("shadow", shadow, self._agent(script, NEW_COMPLAINT))
             _expect(self._show_ledger(billing, ledger) == ledger, "the shadow run changes nothing")
 
-            self._act("4. A miss: the new dispute against the first one's recording. Elsewise refuses to guess.")
-            _expect(await self._run("replay", recording, NEW_COMPLAINT) == REJECTED_STATUS, "the call is rejected")
+            self._act("4. A miss: a refund that was never recorded, sent to the replay. Elsewise refuses to guess.")
+            status = await self._run("replay", recording, [sys.executable, "-c", WRONG_REFUND])
+            _expect(status == REJECTED_STATUS, "the call is rejected")
 
             self._suggest_next(recording, shadow)
             if stay:
@@ -133,12 +142,12 @@ class Story:
     def _agent(self, script: Path, complaint: str) -> list[str]:
         return [sys.executable, str(script), self.model or stand_in.MODEL, complaint]
 
-    async def _run(self, mode: Mode, session: str, complaint: str) -> int:
+    async def _run(self, mode: Mode, session: str, command: list[str]) -> int:
         # The stand-in must never be sent the user's real key.
         key = os.environ.get("OPENAI_API_KEY") if self.model else None
         environ = {**os.environ, "OPENAI_API_KEY": key or "demo-key-that-is-no-secret"}
         launch = Launch(load_config(self.config_path, environ), Settings(mode, task="dispute"), environ, session)
-        result = await wrap(launch, self._agent(self.folder / "agent.py", complaint), 2 if self.to_stderr else None)
+        result = await wrap(launch, command, 2 if self.to_stderr else None)
         self.summaries += result.summaries
         self._say(summary_text(result.summaries[0]))
         return result.exit_status
