@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..recordings.errors import ElsewiseError, UsageError
+
 if TYPE_CHECKING:
     from ..policies.config import Config
     from ..recordings.store import Store
@@ -66,7 +68,6 @@ def configured(command: Command) -> Command:
 
 def existing_store(config: "Config") -> "Store":
     """Reading never makes a store."""
-    from ..recordings.errors import UsageError
     from ..recordings.store import Store
 
     if not config.store.exists():
@@ -75,3 +76,12 @@ def existing_store(config: "Config") -> "Store":
             "Record a session with `elsewise record -- COMMAND`, or name the store with --store."
         )
     return Store(config.store)
+
+
+def write_file(path: Path, data: bytes, config: "Config") -> None:
+    if path.exists() and config.store.exists() and path.samefile(config.store):
+        raise UsageError(f"{path} is the store itself. Choose another file.")
+    try:
+        path.write_bytes(data)
+    except OSError as error:
+        raise ElsewiseError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from . import options
-from .terminal import print_json, say
+from .terminal import counted, print_json, say
 
 if TYPE_CHECKING:
     from ..policies.config import Config
@@ -22,6 +22,7 @@ def policy() -> None:
 @click.argument("sessions", metavar="[SESSION]...", nargs=-1)
 @click.option("--openapi", multiple=True, type=options.FILE, help="An OpenAPI file, JSON or YAML. Repeatable.")
 @click.option("--upstream", metavar="NAME", help="The upstream that the OpenAPI files describe.  [default: by address]")
+@click.option("-o", "--output", type=options.FILE, help="The file to write; it may be the configuration itself.")
 @options.paths
 def suggest(
     config_path: Path | None,
@@ -30,12 +31,13 @@ def suggest(
     sessions: tuple[str, ...],
     openapi: tuple[Path, ...],
     upstream: str | None,
+    output: Path | None,
 ) -> None:
     """Draft the tables that the configuration lacks.
 
-    Prints the present configuration with the draft below it, and changes no file.
+    Prints the present configuration with the draft below it. Read it before you use it.
 
-    Example: elsewise policy suggest > draft.toml
+    Example: elsewise policy suggest --output elsewise.toml
     """
     from ..policies.catalog import Catalog
     from ..policies.loading import config_text, load_config
@@ -51,8 +53,12 @@ def suggest(
                 drafter.add_session((session, store.calls(session)))
     draft = drafter.draft
     toml = "\n\n".join(filter(None, [config_text(config_path).strip(), draft.toml()]))
+    if output:
+        options.write_file(output, toml.encode(), config)
     if as_json:
         print_json({"upstreams": draft.upstreams, "tools": [vars(tool) for tool in draft.tools], "toml": toml})
+    elif output:
+        say(f"Drafted {counted(len(draft.tools), 'tool')} in {output}. Read each effect before you run.", err=True)
     else:
         say(toml.rstrip())
 

@@ -47,6 +47,7 @@ def summary_text(summary: Summary) -> str:
     lines += _listed("writes of unknown effect", summary.unknown_effect)
     lines += _listed("rejected", summary.rejected)
     lines += _listed("recorded calls never made", summary.never_made)
+    lines += _listed("tools taken to act only through the proxy, so free to run in replay", summary.inferred_links)
     if names := summary.unguarded_tools:
         lines.append(
             f"The agent runs {', '.join(names)} in its own process, where Elsewise cannot hold back an effect. "

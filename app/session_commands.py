@@ -1,12 +1,10 @@
 """The commands that read, move and remove sessions."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..recordings.errors import ElsewiseError
 from . import options
 from .terminal import counted, print_json, say
 
@@ -149,12 +147,7 @@ def export(config: "Config", as_json: bool, sessions: tuple[str, ...], file_form
     if output is None or str(output) == "-":
         click.echo(data, nl=False)
         return
-    try:
-        if output.exists() and config.store.exists() and os.path.samefile(output, config.store):
-            raise click.UsageError(f"{output} is the store itself. Choose another file.")
-        output.write_bytes(data)
-    except OSError as error:
-        raise ElsewiseError(f"{output} cannot be written: {error.strerror}. Choose another path.") from error
+    options.write_file(output, data, config)
     if as_json:
         print_json({"exported": list(sessions), "output": str(output)})
     else:

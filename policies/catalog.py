@@ -7,7 +7,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from ..recordings.calls import Call, Effect, Session
-from ..recordings.dialects import CHAT, OTHER, Dialect, route_dialect
+from ..recordings.dialects import CHAT, OTHER, Dialect, evident_dialect, route_dialect
 from ..recordings.messages import SAFE_METHODS, TOOLS, TRANSCRIPT, Request, decoded_path
 from ..recordings.operations import Operation
 from ..recordings.trees import as_dict
@@ -76,8 +76,9 @@ class Catalog:
             return Operation("model", "pure", True, "it is a model call", dialect=CHAT)
         upstream = self.upstreams.get(request.upstream) or Upstream()
         operation = self._judge(Readings(request), upstream)
-        if upstream.kind == "model" and operation.dialect is None:
-            operation = replace(operation, dialect=OTHER)  # its other routes can hand out tool calls too
+        if operation.dialect is None:
+            # Tool calls can also come from a model's other routes, and from a model that lacks its `kind`.
+            operation = replace(operation, dialect=OTHER if upstream.kind == "model" else evident_dialect(request))
         return replace(
             operation,
             masks=(*upstream.ignore, *operation.masks),

@@ -6,6 +6,7 @@ from typing import Literal
 from ..recordings.errors import UsageError, did_you_mean
 from ..recordings.messages import Request
 from ..recordings.operations import Operation
+from ..recordings.trees import words
 from .catalog import Catalog
 from .config import Upstream
 from .toml_text import literal_glob, toml_path, toml_string
@@ -42,7 +43,7 @@ class Policy:
     live: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES:
+        if self.mode == "sandbox":
             raise UsageError("Sandbox mode needs a replica, and this version cannot make one. Use replay or emulate.")
         for name in sorted(self.live - {"model", "reads"}):
             if not self.catalog.tables_named(name):
@@ -112,7 +113,8 @@ class Policy:
             return advice + (
                 "." if operation.effect == "write" or request.tool_name else f", or pass --live {operation.tool}."
             )
-        lines = [f"[{toml_path('tools', literal_glob(operation.tool or 'NAME'))}]"]
+        name = operation.tool or "_".join(words(f"{request.method} {request.path}"))
+        lines = [f"[{toml_path('tools', literal_glob(name))}]"]
         if request.tool_name is None:
             match = f"{request.method} {request.path or '/'}"
             lines += [f"upstream = {toml_string(request.upstream)}", f"match = {toml_string(match)}"]

@@ -20,6 +20,7 @@ from .graphql import GraphQLOperation, selected
 _PLAIN_PATH = re.compile(r"(?:/[\w~@:,+=$-]+(?:\.[\w~@:,+=$-]+)*)*+/?", re.ASCII)
 _DOT_SEGMENT = re.compile(r"(?:^|/)\.\.?(?:/|$)")
 _PATH_OVERRIDES = ("x-original-url", "x-original-uri", "x-rewrite-url")
+_OVERRIDE_FIELDS = ("_method", ".method", "$httpMethod")  # PHP reads the first two alike; the last is Google's
 _MUTATION = re.compile(r"\bmutation\b")
 _MOST_PATHS = 64
 _PATH_HABITS = (
@@ -100,7 +101,7 @@ class Readings:
     @cached_property
     def overrides(self) -> set[str]:
         values = [value for name in METHOD_OVERRIDES for value in self.possible("header", (name,))]
-        values += self.possible("query", ("_method",)) + self.possible("query", (".method",))  # PHP reads both alike
+        values += [value for name in _OVERRIDE_FIELDS for value in self.possible("query", (name,))]
         return {value.strip().upper() for value in values if value.strip()}
 
     @cached_property

@@ -103,7 +103,7 @@ class Rule:
                 f"{text!r} needs a method and a path, as in 'GET /invoices/{{id}}', and closed quotes."
             ) from None
         methods = None if method == "*" else frozenset(method.upper().split("|"))
-        for unknown in (methods or set()) - {*_METHODS, *_WEBDAV_METHODS}:
+        if unknown := min((methods or set()) - {*_METHODS, *_WEBDAV_METHODS}, default=None):
             raise ValueError(f"{unknown!r} is not an HTTP method.{did_you_mean(unknown, _METHODS)}")
         template, _, query = target.partition("?")
         if not template.startswith("/"):

@@ -15,21 +15,15 @@ from ..recordings.footprints import singular
 from ..recordings.matching import METHOD_OVERRIDES
 from ..recordings.messages import SAFE_METHODS, TOOLS, Request, header
 from ..recordings.trees import as_dict, as_text, dicts, dig, words
+from ..recordings.verbs import READ_VERBS, WRITE_VERBS, is_named_as_read
 from .catalog import Catalog
 from .config import check_url
 from .readings import Readings
 from .toml_text import literal_glob, toml_comment, toml_path, toml_string
 from .unguarded import asked_names
 
-_READ_VERBS = frozenset(words("check count describe fetch find get history info list lookup query read scan search"))
-_WRITE_VERBS = frozenset(
-    words(
-        "add approve archive book cancel charge clear close confirm create delete disable edit enable erase execute "
-        "insert logout mark modify pay post publish purge put refund remove reset revoke run save send set start "
-        "stop submit transfer trigger unsubscribe update upload void write"
-    )
-)
 _ID_SEGMENT = re.compile(r"(?!v\d+(?:[a-z]+\d*)?$)(?:.*\d.*|.*(?:@|%40).*)")
+_RPC_NAME = re.compile(r"[a-z]+[A-Z]\w+|[\w.]+\.(?!json$|xml$|csv$|html$|txt$|pdf$)\w+")
 _OPENAPI_METHODS = ("get", "head", "options", "post", "put", "patch", "delete")
 _HEADING = """\
 # A draft. Read each effect before you use it: a tool marked "read" is sent to the real system
@@ -67,12 +61,14 @@ class Draft:
         return "\n\n".join(blocks) + "\n"
 
 
-def _guess(method: str, name: str) -> tuple[Effect, str]:
+def _guess(method: str, name: str, *, is_selected: bool = False) -> tuple[Effect, str]:
     """`name` is the part of the request that says what it does."""
-    writes, reads = _WRITE_VERBS.intersection(words(name)), _READ_VERBS.intersection(words(name))
+    writes, reads = WRITE_VERBS.intersection(words(name)), READ_VERBS.intersection(words(name))
     if method in SAFE_METHODS:
-        if writes and words(name)[0] not in _READ_VERBS:
+        if writes and words(name)[0] not in READ_VERBS:
             return "write", f"a {method}, but {min(writes)!r} suggests that it changes something"
+        if not reads and (is_selected or _RPC_NAME.fullmatch(name)):
+            return "write", f'a {method}, but of a named operation: make it "read" if you are sure'
         return "read", f"a {method}"
     if method == "POST" and reads and not writes:
         return "write", f'a POST, though {min(reads)!r} suggests a read: make it "read" if you are sure'
@@ -125,7 +121,11 @@ def _http_tool(call: Call) -> ToolDraft:
     elif selector := _selector(request):
         tests, action = ["=".join(selector)], selector[1].rpartition(".")[2]
         name = f"{action}_{name}" if readings.overrides else action
-        effect, why = ("write", f"it stands for {action}") if readings.overrides else _guess(request.method, action)
+        effect, why = (
+            ("write", f"it stands for {action}")
+            if readings.overrides
+            else _guess(request.method, action, is_selected=True)
+        )
     path = template if re.fullmatch(r"[^\s'\"\\]+", template) else shlex.quote(template)
     match = " ".join(
         [request.method, path, *(shlex.quote(test) if re.search(r"[\s'\"\\]", test) else test for test in tests)]
@@ -136,8 +136,7 @@ def _http_tool(call: Call) -> ToolDraft:
 
 
 def _named_tool(name: str) -> ToolDraft:
-    parts = words(name)
-    if parts and parts[0] in _READ_VERBS and not {"and", "or"}.intersection(parts):
+    if is_named_as_read(name):
         return ToolDraft(literal_glob(name), "read", "runs inside the agent; guessed from its name alone, so check")
     return ToolDraft(
         literal_glob(name), "write", 'runs inside the agent; make it "read" or "pure" if it changes nothing'
@@ -208,7 +207,7 @@ class Drafter:
                 name = as_text(details.get("operationId"))
                 effect, why = _guess(method.upper(), name or ("" if path.endswith("}") else path.rpartition("/")[2]))
                 why += f" ({summary[:80]})" if (summary := as_text(details.get("summary"))) else ""
-                name = "_".join(words(name or f"{method} {path}"))
+                name = "_".join(words(name) or words(f"{method} {path}"))
                 yield ToolDraft(name, effect, why, upstream, f"{method.upper()} {path}")
 
     def _add_upstream(self, name: str, settings: dict[str, Any]) -> None:

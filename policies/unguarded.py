@@ -4,20 +4,33 @@ A replayed model reply would make such a tool run again, so outside record mode 
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
 
 from ..recordings.calls import Call
 from ..recordings.conversations import completion_of
 from .catalog import Catalog
 from .toml_text import literal_glob, toml_path
 
-Sighting = tuple[str, str, str]
-"""How one of a model's tools was seen to run: its name, the door, and the effect of what crossed."""
+
+class Sighting(NamedTuple):
+    """How one of a model's tools was seen to be carried out."""
+
+    name: str
+    way: Literal["http write", "http read", "by name", "in the agent", "imported"]
 
 
 def sightings(calls: Iterable[Call]) -> set[Sighting]:
-    return {(call.asked_as, call.door, "write" if call.changes_state else "read") for call in calls if call.asked_as}
+    found = set()
+    for call in calls:
+        if call.asked_as and call.door == "http":
+            found.add(Sighting(call.asked_as, "http write" if call.changes_state else "http read"))
+        elif call.asked_as and call.door == "name":
+            found.add(Sighting(call.asked_as, "by name"))
+        elif call.asked_as:
+            found.add(Sighting(call.asked_as, "in the agent" if call.source == "live" else "imported"))
+    return found
 
 
 def asked_names(calls: Iterable[Call]) -> set[str]:
@@ -45,13 +58,18 @@ class Guard:
         tables = [config.tools[table] for table in operation.rules]
         if operation.effect != "write" or any(table.allow_in_process or table.via for table in tables):
             return True
+        ways = {sighting.way for sighting in self.seen if sighting.name == name}
         if name in config.tools and config.tools[name].match:
-            return True
-        ways = {(door, effect) for seen_name, door, effect in self.seen if seen_name == name}
-        if not ways or any(door == "in-process" for door, _ in ways):
+            return ways - {"imported"} != {"in the agent"}  # unless it was only ever seen to go round the proxy
+        if not ways or ways & {"in the agent", "imported"}:
             return False
         # A declared write of which only reads were seen does its writing somewhere else.
-        return not operation.declared or any(door == "name" or effect == "write" for door, effect in ways)
+        return not operation.declared or ways != {"http read"}
+
+    def inferred(self) -> list[str]:
+        """The tools that pass on evidence alone."""
+        names = {sighting.name for sighting in self.seen}
+        return sorted(set(replace(self, seen=frozenset()).unguarded(names)) - set(self.unguarded(names)))
 
 
 def lines_to_add(names: list[str]) -> str:
@@ -61,5 +79,6 @@ def lines_to_add(names: list[str]) -> str:
         f"If it is safe for the agent to run {'it' if len(names) == 1 else 'them'} again, add to the configuration:\n\n"
         f"{tables}\n\n"
         f'or pass {flags}. Better, where true: effect = "read" for a tool that changes nothing, or '
-        'via = "UPSTREAM" for one whose every effect goes through that upstream.'
+        'via = "UPSTREAM" for one whose every effect goes through that upstream. '
+        "A tool that should call an upstream must take its address from that upstream's variable."
     )

@@ -15,11 +15,13 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
     lambda url: url.replace("/", "\\/"),
 )
 _LINK_TARGET = re.compile(r"(?<=<)[^<>]*(?=>)")
+_COOKIE_SCOPE = re.compile(r";\s*(?:domain=[^;]*|secure\s*(?=;|$))", re.IGNORECASE)
+_COOKIE_PATH = re.compile(r"(;\s*path=)(/[^;\s]+)", re.IGNORECASE)
 _PAGE_LINK = re.compile(
     rb'("(?:[\w@.-]{0,40}?(?:next|prev(?!iew)|delta)[\w.-]{0,40}|(?:first|last)(?:_?page)?(?:_?url|_?link)?)"'
     rb'\s*:\s*(?:\{[^{}]{0,200}?"(?:href|url|uri|link)"\s*:\s*)?"'
     rb'|"rel"\s*:\s*"next"\s*,\s*"(?:href|url)"\s*:\s*")'
-    rb'(https?:(?:[^"\\]|\\.)*+)',
+    rb'((?:https?:|\\?/)(?:[^"\\]|\\.)*+)',
     re.IGNORECASE,
 )
 
@@ -48,9 +50,12 @@ class ProxyAddress:
                 data = pattern.sub(lambda _, mark=mark: mark, data)
         return data
 
+    def mark_headers(self, headers: Headers) -> Headers:
+        return [(name, self.mark(value.encode()).decode()) for name, value in headers]
+
     def mark_request(self, request: Request) -> Request:
         query, body = self.mark(request.query.encode()).decode(), self.mark(request.body)
-        headers = [(name, self.mark(value.encode()).decode()) for name, value in request.headers]
+        headers = self.mark_headers(request.headers)
         if (query, body, headers) == (request.query, request.body, request.headers):
             return request
         return replace(request, query=query, body=body, headers=headers)
@@ -70,6 +75,7 @@ class Links:
         self._proxy = proxy
         self._bases = list(bases)
         self._upstream = request.upstream
+        self._prefix = f"{proxy.root.removeprefix(proxy.origin)}/{request.upstream}"
         self._here = next((base + request.target for name, base in self._bases if name == request.upstream), "")
 
     def on_proxy(self, link: str) -> str | None:
@@ -93,13 +99,26 @@ class Links:
         for name, value in headers:
             if name.lower() in ("location", "content-location", "operation-location"):
                 value = self._header_link(value)
+            elif name.lower() == "set-cookie":
+                value = self._cookie(value)
             elif name.lower() == "link":
                 value = _LINK_TARGET.sub(lambda found: self._header_link(found[0]), value)
-            rewritten.append((name, value))
+            rewritten.append((name, self._proxy.unmark(value.encode()).decode()))
         return rewritten
 
     def body(self, data: bytes) -> bytes:
-        return _PAGE_LINK.sub(self._page_link, data) if b'"http' in data else data
+        return _PAGE_LINK.sub(self._page_link, data) if b"/" in data else data
+
+    def leads_off_proxy(self, data: bytes) -> bool:
+        return any(base.encode() in data for name, base in self._bases if name == self._upstream)
+
+    def _cookie(self, value: str) -> str:
+        """A client sends a cookie back only to the domain, path and scheme that it names."""
+
+        def path(found: re.Match[str]) -> str:
+            return found[1] + (urlsplit(link).path if (link := self.on_proxy(found[2])) else self._prefix)
+
+        return _COOKIE_PATH.sub(path, _COOKIE_SCOPE.sub("", value))
 
     def _header_link(self, link: str) -> str:
         # Left as it is, a link from the upstream's root would be read from the proxy's.
@@ -107,5 +126,11 @@ class Links:
         return self.on_proxy(link) or (urljoin(self._here, link) if from_root else link)
 
     def _page_link(self, found: re.Match[bytes]) -> bytes:
-        link = self.on_proxy(found[2].decode(errors="surrogateescape").replace("\\/", "/"))
-        return found[1] + link.encode(errors="surrogateescape") if link else found[0]
+        written = found[2].decode(errors="surrogateescape").replace("\\/", "/")
+        link = self.on_proxy(written)
+        if link and written.startswith("/"):
+            link = link.removeprefix(self._proxy.origin)
+        # Where the upstream's url has no path, clients append a link from the root to it, and that still works.
+        if link is None or link == self._prefix + written:
+            return found[0]
+        return found[1] + link.encode(errors="surrogateescape")

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from ..recordings.calls import State
-from ..recordings.dialects import Completion
+from ..recordings.dialects import Completion, read_events
 from ..recordings.messages import Chunk, Headers, Reply
-from ..recordings.streams import documents, edit_payload, is_stream
+from ..recordings.streams import edit_payload, is_stream
 from .addresses import Links
 from .exchange import Answer, Broken, Client, Exchange
 from .judging import Judge
@@ -35,7 +35,7 @@ class Delivery:
         """Raises Refusal, with nothing sent, if the answer must be withheld."""
         call = self._call
         call.source, call.repeated, call.note = answer.source, answer.repeated, answer.note
-        if refusal := self._judge.check_redirect(answer.reply, self._links):
+        if refusal := self._judge.check_redirect(self._marked(replace(answer.reply, chunks=[])), self._links):
             raise refusal
         if answer.rest is not None:
             await self._relay(replace(answer.reply, streamed=True), answer.rest)
@@ -76,7 +76,7 @@ class Delivery:
     async def _relay(self, head: Reply, batches: AsyncIterator[list[bytes]]) -> None:
         call, state = self._call, "complete"
         call.state = "incomplete"  # and so it stays, if this process is killed
-        self._journal.set_reply(call, self._operation, head)
+        self._journal.set_reply(call, self._operation, self._marked(head))
         self._journal.save(call)
         try:
             await self._pass_on(head, batches)
@@ -87,7 +87,7 @@ class Delivery:
                 raise refusal
             log.warning("%s", refusal)
             state, call.source, call.note = "complete", "rejected", str(refusal)
-            event = self._operation.dialect.error_event(refusal.status, refusal.code, f"Elsewise: {refusal}")
+            event = refusal.last_event(self._operation.dialect, head.content_type)
             self._held = [Chunk(now() - call.started, event)]
         await self._release(len(self._held), head)
         await self._begin(head)
@@ -99,19 +99,19 @@ class Delivery:
         """Relay events as they come, but hold those from a tool call onward until it has been judged."""
         dialect = self._operation.dialect
         # Until there is text to show, even the status is held, so that a refusal can be a real 403.
-        holds_head, holds_asks = self._judge.may_refuse_asks(), False
+        holds_head, has_asks = self._judge.may_refuse_asks(), False
         if not holds_head:
             await self._begin(head)
         async for events in batches:
             ready = 0
             for event in events:
                 self._held.append(Chunk(now() - self._call.started, event))
-                seen = dialect.completion(documents(event, head.content_type)) if dialect else Completion()
-                holds_asks |= bool(seen.asks) and self._judge.is_strict
-                holds_head &= not (seen.text or seen.thinks)
-                if seen.finished and not self._judge.check_asks(self._so_far()):
-                    holds_head = holds_asks = False
-                if not (holds_head or holds_asks):
+                seen = read_events(dialect, event, head.content_type) if dialect else Completion()
+                has_asks |= bool(seen.asks)
+                if seen.finished and has_asks:
+                    has_asks = self._judge.check_asks(self._so_far()) is not None
+                holds_head &= not (seen.text or seen.thinks or (seen.finished and not has_asks))
+                if not (holds_head or (has_asks and self._judge.is_strict)):
                     ready = len(self._held)
             await self._release(ready, head)
 
@@ -160,11 +160,15 @@ class Delivery:
         return self._links.headers(reply.headers) + labels
 
     def _marked(self, reply: Reply) -> Reply:
-        mark = self._client.address.mark
-        return replace(
-            reply, chunks=[Chunk(at, edit_payload(data, reply.content_type, mark)) for at, data in reply.chunks]
-        )
+        address = self._client.address
+        chunks = [Chunk(at, edit_payload(data, reply.content_type, address.mark)) for at, data in reply.chunks]
+        return replace(reply, headers=address.mark_headers(reply.headers), chunks=chunks)
 
     def _outgoing(self, data: bytes, reply: Reply) -> bytes:
         data = edit_payload(data, reply.content_type, self._client.address.unmark)
-        return self._links.body(data) if self._call.kind == "tool" else data
+        if self._call.kind == "tool" and self._links.leads_off_proxy(data := self._links.body(data)):
+            self._run.warn_once(
+                f"Replies from {self._call.request.upstream!r} hold its real address. "
+                "A request that the agent sends there goes round the proxy, in every mode."
+            )
+        return data

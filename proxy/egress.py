@@ -75,7 +75,7 @@ class LiveReply:
                 return None
             # aiohttp raises at once, and has no public way to what arrived just before the break.
             if not (data := self._content._read_nowait(-1)):
-                raise Broken(f"The upstream broke off its reply ({error or 'timed out'}).") from error
+                raise Broken(f"The upstream broke off its reply ({str(error) or 'timed out'}).") from error
         self._size += len(data)
         if self._size > self._limit:
             raise Broken(str(too_large(self._limit)))

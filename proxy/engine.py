@@ -63,7 +63,7 @@ class Engine:
         exchange = None
         try:
             call = run.begin(client.address.mark_request(request), operation)
-            exchange = Exchange(run, call, operation, run.policy.decide(request, operation))
+            exchange = Exchange(run, request, call, operation, run.policy.decide(request, operation))
             async with exchange.cleanup:
                 await self._serve(exchange, Delivery(exchange, client, pace=self._pace))
         except StoreError as error:
@@ -113,10 +113,7 @@ class Engine:
         lines = [f"No recorded reply to {subject}. {passes.pop('recorded')}" if miss else f"No answer to {subject}."]
         lines += [f"  {name}: {reason}" for name, reason in passes.items()]
         if miss and miss.masks:
-            lines += [
-                "If that does not matter, ignore it:",
-                ignore_lines(policy.catalog, request, operation, miss.masks),
-            ]
+            lines.append(ignore_lines(policy.catalog, request, operation, miss.masks))
         if miss and miss.kind == "stale":
             lines.append("If the agent's threads race, pass --any-order.")
         if policy.mode != "record":

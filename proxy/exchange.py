@@ -8,7 +8,7 @@ from typing import Protocol
 from ..emulator.questions import Question
 from ..policies.policy import Decision
 from ..recordings.calls import Call, Source, State
-from ..recordings.messages import Headers, Reply
+from ..recordings.messages import Headers, Reply, Request
 from ..recordings.misses import Miss
 from ..recordings.operations import Operation
 from .addresses import ProxyAddress
@@ -48,6 +48,8 @@ class Answer:
 @dataclass
 class Exchange:
     run: Run
+    request: Request
+    """As the agent sent it. The call holds it redacted."""
     call: Call
     operation: Operation
     decision: Decision

@@ -91,12 +91,12 @@ class HttpDoor:
         target = quote(incoming.raw_path, safe=_PRINTABLE, errors="surrogateescape")
         path, _, query = target.partition("?")
         token_prefix, path = self._admit(incoming, path)
-        if path == "/_elsewise/health":
-            client.response = web.json_response({"status": "ok", "mode": self._engine.policy.mode})
-            return
         address = incoming.headers.get("x-elsewise-session")
         if path.startswith("/s/"):
             address, path = _first_segment(path[2:])
+        if path == "/_elsewise/health":
+            client.response = web.json_response({"status": "ok", "mode": self._engine.policy.mode})
+            return
         upstream, rest = _first_segment(path)
         prefix = token_prefix + ("" if address is None else session_prefix(address))
         client.address = replace(client.address, root=client.address.origin + prefix)

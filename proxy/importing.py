@@ -75,7 +75,8 @@ def _write(store: Store, catalog: Catalog, imported: Imported) -> None:
         journal.finish(call, completion)
         if completion and imported.is_traffic:
             journal.asked(call, completion.asks)
-    session.tools, session.last_turns = journal.redactor.value([session.tools, session.last_turns])
+    texts = [session.tools, session.last_turns, session.tags]
+    session.tools, session.last_turns, session.tags = journal.redactor.value(texts)
     session.ended = session.ended or max((call.ended for call in imported.calls), default=session.started)
     journal.close()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 from ..policies.catalog import Catalog
 from ..recordings.asks import OpenAsks
@@ -12,6 +13,9 @@ from ..recordings.operations import Operation
 from ..recordings.redaction import Redactor
 from ..recordings.store import Store
 
+# Each costs a scan of the session. A reply that lists hundreds of tokens is redacted, but not hunted for.
+_MOST_SCRUBBED = 30
+
 
 class Journal:
     def __init__(self, store: Store, session: Session, catalog: Catalog, environ: Mapping[str, str]) -> None:
@@ -21,13 +25,15 @@ class Journal:
         self.redactor = Redactor(session.salt, catalog.config.redaction_rules(), environ)
         self._asks = OpenAsks(catalog.links)
         self._upstreams_seen: set[str] = set()
+        self._secrets_known_at_open = WeakKeyDictionary[Call, int]()
+        self._has_saved = False
 
     def open(self, request: Request, operation: Operation, started: float) -> Call:
         """A call that is safe to store, and not stored yet."""
         call = operation.new_call(self.redactor.request(request))
         call.started = call.ended = started
-        if self._upstreams_seen:
-            self._scrub(self.redactor.news)
+        self._scrub()
+        self._secrets_known_at_open[call] = self.redactor.secrets_known
         self._note_upstream(call.request)
         return call
 
@@ -65,12 +71,16 @@ class Journal:
             self._asks.asked(asks, call)
 
     def save(self, call: Call, *, with_chunks: bool = True) -> None:
+        if self._secrets_known_at_open.get(call, self.redactor.secrets_known) != self.redactor.secrets_known:
+            call.request = self.redactor.request(call.request)
         self.store.save_call(self.session, call, with_chunks=with_chunks)
+        self._has_saved = True
 
     def finish(self, call: Call, completion: Completion | None = None, *, with_chunks: bool = True) -> None:
         if completion and call.kind == "model":
             call.model, call.usage = completion.model, completion.usage
         self.save(call, with_chunks=with_chunks)
+        self._scrub()
         if call.kind == "tool":
             self._asks.saw(call)
 
@@ -96,8 +106,10 @@ class Journal:
             call.reply = self.redactor.reply(call.reply, from_model=call.kind == "model")
         self.save(call, with_chunks=with_chunks)
 
-    def _scrub(self, secrets: list[bytes]) -> None:
+    def _scrub(self) -> None:
         """A value that gave no sign of being a credential until it was used as one."""
+        news = self.redactor.take_news()
+        secrets = news[:_MOST_SCRUBBED] if self._has_saved else []
         calls = {call.id: call for secret in secrets for call in self.store.calls_holding(self.session, secret)}
         for call in calls.values():
             self._resave(call, with_chunks=True)

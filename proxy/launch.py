@@ -42,6 +42,8 @@ def _check(launch: Launch) -> None:
     """What can be found wrong before a store is made."""
     catalog = Catalog(launch.config)
     policy = Policy(catalog, launch.settings.mode, frozenset(launch.settings.live))
+    if policy.mode == "record" and (outer := launch.environ.get("ELSEWISE_MODE", "record")) != "record":
+        raise UsageError(f"This would send real writes from inside a {outer} run. Take `record` out of its command.")
     if launch.session is not None and not policy.replays:
         check_session_name(launch.session)
     elif launch.session is not None and not launch.config.store.exists():

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from ..emulator.questions import NoAnswer
+from ..recordings.bodies import json_or
 from ..recordings.messages import Chunk, Reply
 from ..recordings.streams import Splitter, is_stream
 from .egress import Egress, LiveReply, NoReply
@@ -24,6 +25,15 @@ async def _events(live: LiveReply, first: bytes) -> AsyncIterator[list[bytes]]:
         yield splitter.rest()
         raise
     yield splitter.rest()
+
+
+async def _is_json_lines(live: LiveReply, pieces: list[bytes]) -> bool:
+    """Reads to the first line's end. One JSON document is of no use in parts, and its links are rewritten whole."""
+    has_line = any(b"\n" in piece for piece in pieces)
+    while not has_line and (data := await live.read()):
+        pieces.append(data)
+        has_line = b"\n" in data
+    return has_line and json_or(b"".join(pieces).partition(b"\n")[0]) is not None
 
 
 class Live:
@@ -54,7 +64,10 @@ class Live:
             while data := await live.read(deadline and max(0, deadline - now())):
                 pieces.append(data)
             if data is None:
-                return Answer("live", live.head, rest=_events(live, b"".join(pieces)))
+                if "json" not in live.head.content_type or call.kind == "model" or await _is_json_lines(live, pieces):
+                    return Answer("live", live.head, rest=_events(live, b"".join(pieces)))
+                while data := await live.read():
+                    pieces.append(data)
         except Broken as error:
             if live.is_over_limit:
                 return self._failure(exchange, f"its reply was not taken in. {str(error).rstrip('.')}", was_sent=True)

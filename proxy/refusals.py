@@ -3,11 +3,14 @@
 from typing import Any
 
 from ..policies.catalog import Catalog
+from ..policies.providers import PROVIDERS
 from ..policies.toml_text import literal_glob, toml_list, toml_path
-from ..recordings.dialects import CHAT, Dialect
+from ..recordings.bodies import json_bytes
+from ..recordings.dialects import BEDROCK, CHAT, Dialect
 from ..recordings.messages import Reply, Request
 from ..recordings.misses import Miss
 from ..recordings.operations import Operation
+from ..recordings.streams import AWS_EVENTS, JSON_LINES
 from ..recordings.trees import as_dict
 
 MISS = 424
@@ -32,6 +35,13 @@ class Refusal(Exception):
         reply.headers += NO_RETRY
         return reply
 
+    def last_event(self, dialect: Dialect, content_type: str) -> bytes:
+        """For a stream that has already begun, in that stream's framing."""
+        error = (self.status, self.code, f"Elsewise: {self}")
+        if content_type in JSON_LINES:
+            return json_bytes(dialect.error(*error)) + b"\n"
+        return (BEDROCK if content_type == AWS_EVENTS else dialect).error_event(*error)
+
 
 def ignore_lines(catalog: Catalog, request: Request, operation: Operation, masks: list[str]) -> str:
     """The whole `ignore` line, with what it already has, on the narrowest table that covers the call."""
@@ -41,7 +51,11 @@ def ignore_lines(catalog: Catalog, request: Request, operation: Operation, masks
     else:
         table, present = toml_path("upstreams", request.upstream), catalog.config.upstreams.get(request.upstream)
     kept = [mask.text for mask in present.ignore] if present else []
-    return f"[{table}]\nignore = {toml_list(list(dict.fromkeys(kept + masks)))}"
+    stake = "write" if operation.effect == "write" else "request"
+    advice = f"If that is only noise (a mask also lets a different {stake} get this reply), set this"
+    is_written = present and (kept or operation.tool or request.upstream not in PROVIDERS)
+    advice += " in the table that you have" if is_written else ""
+    return f"{advice}:\n[{table}]\nignore = {toml_list(list(dict.fromkeys(kept + masks)))}"
 
 
 def miss_details(miss: Miss) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """One session while it is running."""
 
+import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..policies.policy import Mode, Policy
 from ..policies.unguarded import Guard, sightings
@@ -12,6 +13,8 @@ from ..recordings.operations import Operation
 from ..recordings.playback import Playback
 from .journal import Journal
 from .summary import Summary, describe
+
+log = logging.getLogger("elsewise")
 
 # Order and overlap are read from timestamps, so they must never run backwards.
 _EPOCH = time.time() - time.perf_counter()
@@ -44,13 +47,19 @@ class Run:
         self.playback = playback
         self.summary = Summary(self.session.name, self.session.mode, self.session.recording)
         self.asked_for: set[str] = set()
+        self._warnings: set[str] = set()
 
     def begin(self, request: Request, operation: Operation) -> Call:
         if self.playback and self.playback.recording.placeholders:
             self.journal.redactor.recognise(request, self.playback.recording.placeholders)
+        upstream = self.policy.catalog.upstreams.get(request.upstream)
+        if operation.dialect and upstream and upstream.kind == "tool":
+            self.warn_once(f'{request.upstream!r} looks like a model. If it is, add kind = "model" to its table.')
         call = self.journal.open(request, operation, now())
         for tool_call, tool in self.journal.settle_asks(call, operation):
             self.summary.count(tool_call)
+            # A tool that was trusted on evidence and now went round the proxy is trusted no longer.
+            self.guard = replace(self.guard, seen=self.guard.seen | sightings([tool_call]))
             if self.playback:
                 self.playback.note_unrecorded(tool_call, tool, tool_call.reply, stands_in=True)
         return call
@@ -59,6 +68,11 @@ class Run:
         call.ended = now()
         self.journal.finish(call, completion, with_chunks=with_chunks)
         self.summary.count(call)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s", message)
 
     def addresses(self) -> list[tuple[str, str]]:
         """Each upstream's address as it was recorded, then as it is configured."""
@@ -75,6 +89,10 @@ class Run:
             self.summary.never_made = [describe(entry.call) for entry in missing]
             self.summary.writes_never_made = sum(entry.is_write for entry in missing)
         if self.policy.mode == "record" and self.asked_for:
-            seen = frozenset(sightings(self.journal.store.calls(self.session, kind="tool")))
-            self.summary.unguarded_tools = Guard(self.policy.catalog, seen=seen).unguarded(self.asked_for)
+            calls = self.journal.store.calls(self.session, kind="tool")
+            guard = Guard(self.policy.catalog, seen=frozenset(sightings(calls)))
+            inferred = guard.inferred()
+            links = {call.asked_as: call.request for call in calls if call.asked_as in inferred}
+            self.summary.unguarded_tools = guard.unguarded(self.asked_for)
+            self.summary.inferred_links = [f"{name} -> {request}" for name, request in links.items()]
         return self.summary

@@ -11,6 +11,7 @@ from ..recordings.calls import Session, check_session_name
 from ..recordings.errors import UsageError
 from ..recordings.playback import Playback
 from ..recordings.recording import Recording
+from ..recordings.redaction import Redactor
 from ..recordings.store import Store
 from .journal import Journal
 from .run import Run, Settings, now
@@ -41,7 +42,7 @@ class Runs:
             run = self._replay(index(self._policy.catalog, *load(name or "", self.store, self._policy.catalog)), None)
         else:
             run = self._live(name, append=append)
-        self._by_address |= {None: run, run.session.name: run, run.session.recording or None: run}
+        self._by_address |= dict.fromkeys([None, name, run.session.name, run.session.recording], run)
         return run
 
     def close(self) -> list[Summary]:
@@ -74,7 +75,7 @@ class Runs:
             settings.mode,
             settings.family or "default",
             settings.task,
-            tags=settings.tags,
+            tags=self._tags(),
             started=now(),
         )
         check_session_name(session.name)
@@ -96,7 +97,7 @@ class Runs:
             settings.mode,
             settings.family or recorded.family,
             settings.task or recorded.task,
-            tags=recorded.tags | settings.tags,
+            tags=recorded.tags | self._tags(),
             recording=recorded.name,
             started=now(),
             tools=recorded.tools,
@@ -113,13 +114,19 @@ class Runs:
         policy = Policy(self._policy.catalog.knowing(recorded), self._policy.mode, self._policy.live)
         return self._run(session, policy, Playback(recording, any_order=settings.any_order))
 
+    def _tags(self) -> dict[str, str]:
+        rules = self._policy.catalog.config.redaction_rules()
+        return Redactor(self.store.salt, rules, self._environ).value(self._settings.tags)
+
     def _run(self, session: Session, policy: Policy, playback: Playback | None) -> Run:
         seen = sightings(entry.call for entry in playback.recording.entries) if playback else set()
         if policy.mode != "record" and policy.model_is_live:
             # A live model may ask for any tool, so the family's other recordings count too.
-            names = {name for name, _, _ in seen}
-            seen |= {sighting for sighting in self.store.asked_tools(session.family) if sighting[0] not in names}
+            names = {sighting.name for sighting in seen}
+            seen |= sightings(call for call in self.store.asked_calls(session.family) if call.asked_as not in names)
         guard = Guard(policy.catalog, self._settings.allow_in_process, frozenset(seen))
+        if policy.mode != "record" and policy.model_is_live and (inferred := guard.inferred()):
+            log.info("Recordings show that %s act through the proxy, so a model may ask for them.", ", ".join(inferred))
         return Run(Journal(self.store, session, policy.catalog, self._environ), policy, guard, playback)
 
 
@@ -130,7 +137,7 @@ def foreseen_problem(run: Run) -> str | None:
     if run.playback:
         names = asked_names(entry.call for entry in run.playback.recording.entries)
     else:
-        names = {name for name, _, _ in run.guard.seen}
+        names = {sighting.name for sighting in run.guard.seen}
     if not (unguarded := run.guard.unguarded(names)):
         return None
     where = f"the recording {run.session.recording!r}" if run.playback else "this family's recordings"

@@ -1,6 +1,7 @@
 """The sources that answer without the real upstream."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 from ..emulator.history import History
@@ -38,7 +39,8 @@ class Stubbed:
     async def answer(self, exchange: Exchange) -> Answer:
         run = exchange.run
         stub = run.policy.catalog.setting(exchange.operation, "stub")
-        return Answer("stubbed", stub_reply(exchange.question, stub, serial=run.summary.sources["stubbed"]))
+        question = replace(exchange.question, request=exchange.request)  # the agent gets its own values back
+        return Answer("stubbed", stub_reply(question, stub, serial=run.summary.sources["stubbed"]))
 
 
 class Emulated:

@@ -28,6 +28,8 @@ class Summary:
     ran_in_process: int = 0
     never_made: list[str] = field(default_factory=list)
     writes_never_made: int = 0
+    inferred_links: list[str] = field(default_factory=list)
+    """The model's tools that were taken, on evidence alone, to act through an HTTP call."""
     unguarded_tools: list[str] = field(default_factory=list)
 
     def count(self, call: Call) -> None:
@@ -36,7 +38,7 @@ class Summary:
         self.ran_in_process += call.door == "in-process"
         if call.source == "rejected":
             self.rejected.append(describe(call))
-        elif call.changes_state and call.source != "live":
+        elif call.changes_state and call.source != "live" and not call.failed:
             self.held_back.append(describe(call))
         elif call.state == "unknown" and call.changes_state:
             self.unknown_effect.append(describe(call))

@@ -17,7 +17,7 @@ _GRACE_SECONDS = 5
 
 
 def agent_environment(run: Run, root: str, environ: Mapping[str, str]) -> dict[str, str]:
-    variables = {**environ, "ELSEWISE_URL": root}
+    variables = {**environ, "ELSEWISE_URL": root, "ELSEWISE_MODE": run.policy.mode}
     for name, upstream in run.policy.catalog.upstreams.items():
         aliases = PROVIDERS[name].url_variables[1:] if name in PROVIDERS else ()
         for variable in filter(None, [upstream.env, *(alias for alias in aliases if alias in environ)]):

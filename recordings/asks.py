@@ -8,7 +8,11 @@ from .bodies import json_or
 from .calls import Call
 from .dialects import Ask, Turn
 from .messages import Reply, Request, decoded_path
-from .trees import canonical, leaves, scalar_text
+from .trees import canonical, leaves, scalar_text, words
+from .verbs import is_named_as_read
+
+_MOST_VALUES = 100
+_BOOKKEEPING = frozenset(words("analytics audit log logs metrics spans telemetry trace traces track"))
 
 DeclaredLink = Callable[[str, Call], bool]
 """Whether the policy says that the model's tool of this name is carried out by this call."""
@@ -33,26 +37,35 @@ def _share(part: set[str], whole: set[str]) -> float:
     return len(part & whole) / len(part) if part else 0
 
 
+def _returns_reply(ask: Ask, result: Turn, call: Call) -> bool:
+    """Whether the tool's result is the call's reply, or a selection of its fields."""
+    returned, received = json_or(result.text, result.text), call.reply and call.reply.value
+    if result.text and canonical(returned) == canonical(received):
+        return True
+    return (
+        isinstance(returned, dict | list) and _share(_fields(returned) - _fields(ask.arguments), _fields(received)) == 1
+    )
+
+
+def _retells_reply(ask: Ask, result: Turn, call: Call) -> bool:
+    news = sorted(_values(call.reply and call.reply.value) - _values(ask.arguments))[:_MOST_VALUES]
+    return sum(value in result.text for value in news) > len(news) / 2
+
+
 def _evidence(ask: Ask, result: Turn | None, call: Call) -> float:
     """Above zero if the call carried out the ask. A wrong link would let a real effect through, so this is strict."""
     request = call.request
-    sent = _values([request.query_fields, request.content.value, decoded_path(request.path).split("/")])
-    asked = _values(ask.arguments)
-    arguments_sent = _share(asked, sent)
-    reply_returned = 0.0
-    if result is not None and call.reply is not None:
-        returned, received = json_or(result.text, result.text), call.reply.value
-        news = _values(received) - asked
-        if result.text and canonical(returned) == canonical(received):
-            reply_returned = 2
-        elif isinstance(returned, dict | list):
-            reply_returned = _share(_fields(returned) - _fields(ask.arguments), _fields(received)) == 1
-        elif news:
-            reply_returned = sum(value in result.text for value in news) / len(news)
-    # A tool that looks something up and then acts by other means also sends its arguments in a read.
-    if reply_returned > 0.5 and (arguments_sent or not asked or reply_returned == 2):
-        return 1 + reply_returned + arguments_sent
-    return arguments_sent if call.changes_state and arguments_sent > 0.5 else 0
+    asked, fields = _values(ask.arguments), _values([request.query_fields, request.content.value])
+    arguments_sent = _share(asked, fields | _values(decoded_path(request.path).split("/")))
+    if result and _returns_reply(ask, result, call):
+        return 2 + arguments_sent
+    if asked and arguments_sent <= 0.5:
+        return 0
+    if not call.changes_state:
+        # A tool that looks something up and then acts by other means retells what it read too.
+        return 1 + arguments_sent if result and is_named_as_read(ask.name) and _retells_reply(ask, result, call) else 0
+    is_about_the_tool = ask.name in fields or not _BOOKKEEPING.isdisjoint(words(request.path))
+    return 0 if is_about_the_tool else arguments_sent
 
 
 def _results(asks: list[Ask], turns: list[Turn]) -> dict[int, Turn]:

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from email.parser import BytesHeaderParser
+from email.parser import HeaderParser
 from email.utils import collapse_rfc2231_value
 from typing import Any, Literal
 from urllib.parse import parse_qsl
@@ -110,7 +110,7 @@ def _parse_multipart(body: bytes, boundary: bytes) -> dict[str, Any]:
     fields: list[tuple[str, Any]] = []
     for part in parts:
         head, data = part.split(b"\r\n\r\n", 1)
-        headers = BytesHeaderParser().parsebytes(head.lstrip())
+        headers = HeaderParser().parsestr(head.lstrip().decode(errors="backslashreplace"))
         name = collapse_rfc2231_value(headers.get_param("name", "", header="content-disposition"))
         if name and headers.get_filename() is None:
             fields.append((name, _text_or_digest(data)))
@@ -131,7 +131,7 @@ def parse_body(body: bytes, content_type: str) -> Content:
         # JSON often travels under another type: curl calls it a form unless told otherwise.
         if "json" in media_type or _JSON_START.match(body):
             return parse_json(body)
-    except ValueError:
+    except (ValueError, TypeError):  # the mail parser raises TypeError for some malformed parameters
         pass
     if media_type == "application/x-www-form-urlencoded":
         return Content("form", parse_form(body.decode(errors="surrogateescape")))

@@ -16,11 +16,23 @@ HIDDEN_PREFIX = "elsewise-hidden-"
 SECRET_PLACEHOLDER = re.compile(SECRET_PREFIX + "[a-p]{12}")
 PLACEHOLDER = re.compile("(elsewise-(?:secret|hidden)-[a-p]{12})")
 
-NAME_HINTS = (b"token", b"secret", b"pass", b"pwd", b"key", b"auth", b"jwt", b"credential", b"cookie", b"sig")
+NAME_HINTS = (
+    b"token",
+    b"secret",
+    b"pass",
+    b"pwd",
+    b"key",
+    b"auth",
+    b"jwt",
+    b"credential",
+    b"cookie",
+    b"sig",
+    b"assert",
+)
 """Every credential's name has one of these, so a body with none needs no closer look."""
 
 _ALWAYS = re.compile(
-    "password|passwd|passphrase|passcode|pwd|secret|authorization|jwt|credentials?|cookie"
+    r"\w*password|passwd|passphrase|passcode|pwd|secret|authorization|jwt|credentials?|cookie|assertion"
     "|(api|access|auth|secret|private|refresh|session)(key|token)|clientsecret"
 )
 _KEY_KINDS = re.compile(
@@ -30,10 +42,13 @@ _KEY_KINDS = re.compile(
 _NOT_CREDENTIALS = re.compile(
     "after|before|bos|continuation|continue|cursor|delta|eos|idempotency|marker|next|offset|pad|page|pagination"
     "|paging|partition|prev|previous|progress|public|resume|resumption|scroll|skip|start|starting|stop|sync"
-    "|websocket|forward|backward"
+    "|websocket|forward|backward|surrogate|cache|routing|sort|object"
 )
-_KEY_SHAPED = re.compile(r"[\w+=-]{12,}")
-_DUMMIES = frozenset({"anything", "not-needed", "not_needed", "password", "placeholder", "redacted", "undefined"})
+_KEY_SHAPED = re.compile(r"[\w+=-]{12,}|[A-Za-z0-9+/]{24,}=*")
+_RECORD_NAME = re.compile(r"0x[0-9a-fA-F]{40}|[a-z]{2,}(?:_(?:[a-z]{2,}|\d+))+")
+_TOKENISED_THINGS = frozenset(words("bank boarding card device destination payment recipient source"))
+_SECRET_WORDS = re.compile("key|secret|tok|test|dummy|fake|live|auth")
+_DUMMIES = frozenset({"not-needed", "not_needed", "lm-studio"})
 
 # A literal that is quick to look for, and the format that it begins.
 KEY_FORMATS = [
@@ -65,16 +80,19 @@ def _strength(name: str, place: Place) -> Literal["sure", "token", "key"] | None
     *qualifiers, last = words(name) or [""]
     if last in ("value", "string") and qualifiers:
         *qualifiers, last = qualifiers
+    last = {"keys": "key", "secrets": "secret", "passwords": "password"}.get(last, last)
     if any(map(_NOT_CREDENTIALS.fullmatch, qualifiers)) and last in ("token", "key"):
         return None
+    if last == "pass":  # or it is a boarding pass
+        return "token"
     if _ALWAYS.fullmatch(last) or (last == "key" and qualifiers and _KEY_KINDS.fullmatch(qualifiers[-1])):
         return "sure"
     if last == "token":
         return "sure" if place == "header" or {"access", "api", "auth", "refresh"} & {*qualifiers} else "token"
     if place == "header":
         return "sure" if last in ("key", "signature", "auth", "authentication") else None
-    if place == "query" and last in ("signature", "sig"):
-        return "sure"
+    if (place, last) == ("env", "pat") or (place == "query" and last in ("signature", "sig", "auth", "appid")):
+        return "key"
     if last == "key" and (place == "env" or (place == "query" and not qualifiers)):
         return "key"
     return None
@@ -99,9 +117,16 @@ class RedactionRules:
             return len(value) > 4 and not (value.isalpha() and len(value) <= 12) and " " not in value
         return strength == "sure" or bool(_KEY_SHAPED.fullmatch(value))
 
+    def may_be_data(self, name: str, value: str, place: Place) -> bool:
+        """A `key` or `token` that could as well name a record or a coin. It is hidden, but must match in replay."""
+        is_weak = name.lower() not in self.names and _strength(name, place) != "sure"
+        names_record = _RECORD_NAME.fullmatch(value) and not _SECRET_WORDS.search(value)
+        return is_weak and bool(names_record or _TOKENISED_THINGS.intersection(words(name)))
+
 
 def is_distinctive(value: str) -> bool:
     """Whether a secret can be replaced wherever it appears without mangling ordinary text and numbers."""
     if len(value) < 8 or value.lower() in _DUMMIES or value in SECRET_PREFIX or PLACEHOLDER.search(value):
         return False
-    return not value.isdigit() or len(value) >= 20
+    is_word = value.isalpha() and len(value) < 12 and value[1:].islower()
+    return not is_word and (not value.isdigit() or len(value) >= 20)

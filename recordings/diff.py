@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .conversations import completion_of
+from .credentials import SECRET_PREFIX
 from .differences import Difference, differences
 from .matching import conversation_key
 from .messages import TRANSCRIPT
@@ -34,6 +35,7 @@ def _facts(entry: Entry, recording: Recording, *, conversation_only: bool) -> di
     call, view = entry.call, entry.key.view
     if conversation_only and call.kind == "model" and entry.operation.dialect:
         view = conversation_key(call.request, entry.operation.dialect, entry.operation, recording.rules).view
+    view = view | {" ".join(path): value for path, value in entry.key.secrets.items() if SECRET_PREFIX not in value}
     if call.reply is None:
         return {"request": view, "reply": None}
     completion = completion_of(call)

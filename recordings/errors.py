@@ -29,5 +29,5 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence, with its leading space, that offers the nearest known word; empty if none is near."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(word, list(known), n=1)
+    nearest = get_close_matches(word, names := list(known), n=1) or get_close_matches(word.lower(), names, n=1)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

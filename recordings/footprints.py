@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from .credentials import PLACEHOLDER
@@ -68,6 +69,8 @@ class Footprint:
     steps: tuple[tuple[str, bool], ...] | None
     """The path's segments, each with whether it is an id. A tool called by name has none."""
     ids: frozenset[str]
+    mentions: frozenset[str]
+    """Every field with its name. `invoice: 7` is an id if the other call has `/invoices/7`."""
 
     @classmethod
     def of(cls, request: Request, operation: Operation, reply: Reply | None = None) -> "Footprint":
@@ -89,11 +92,14 @@ class Footprint:
                 for name, value in record.items():
                     if words(name)[-1:] == ["id"]:
                         ids |= _ids(name, value, collection)
-        return cls(request.upstream, None if request.tool_name else steps, frozenset(ids))
+        fields = leaves([request.query_fields, request.content.value])
+        mentions = {f"{singular(_last_name(path))} {leaf}" for path, leaf in fields if len(str(leaf)) < 100}
+        ids |= {f"{singular(parent)} {child}" for parent, child in pairwise(segments) if parent.endswith("s")}
+        return cls(request.upstream, None if request.tool_name else steps, frozenset(ids), frozenset(mentions))
 
     def overlap(self, other: "Footprint") -> str | None:
         """What both name, if anything."""
-        if shared := self.ids & other.ids:
+        if shared := self.ids & (other.ids | other.mentions) or self.mentions & other.ids:
             return min(shared)
         if self.steps is None or other.steps is None or self.upstream != other.upstream:
             return None
@@ -101,7 +107,8 @@ class Footprint:
             if mine != theirs:
                 if my_id and their_id:  # two different records
                     return None
-                if depth == 0 and self._collection != other._collection:
+                are_collections = depth == 0 or (mine.endswith("s") and theirs.endswith("s"))
+                if are_collections and self._collection != other._collection:
                     return None
                 break
         return "/" + self._collection

@@ -23,7 +23,7 @@ PRESETS = {
     ),
 }
 _ROOTS = {"body": "body", "query": "query", "header": "header", "path": "path", "headers": "header"}
-_MASKED = "\x00"
+_MASKED = "<masked>"
 
 Found = dict[tuple[Path, int], Any]
 """What masks took out: by field, and by occurrence within it."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from .credentials import SECRET_PLACEHOLDER, Place, RedactionRules
 from .dialects import Dialect, request_turns
+from .jsonrpc import without_ids
 from .masks import Found, Mask
 from .messages import TOOLS, Request, decoded_path, header
 from .operations import Operation
@@ -75,6 +76,7 @@ def named_key(tool: str, arguments: Any, operation: Operation, rules: RedactionR
 def request_key(request: Request, operation: Operation, rules: RedactionRules) -> Key:
     if request.tool_name is not None:
         return named_key(request.tool_name, request.content.value, operation, rules)
+    body = without_ids(request.content.value)
     names = sorted({name.lower() for name, _ in request.headers})
     view = {
         "upstream": request.upstream,
@@ -85,7 +87,7 @@ def request_key(request: Request, operation: Operation, rules: RedactionRules) -
             name: header(request.headers, name) for name in names if _selects_reply(name, operation.match_headers)
         },
         "format": request.content.format,
-        "body": request.body.decode(errors="replace") if request.content.repeats_keys else request.content.value,
+        "body": request.body.decode(errors="replace") if request.content.repeats_keys else body,
     }
     return _key(view, operation.masks, rules)
 

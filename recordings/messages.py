@@ -22,6 +22,7 @@ JSON_TYPE = ("content-type", "application/json")
 FORM_TYPE = ("content-type", "application/x-www-form-urlencoded")
 TEXT_TYPE = ("content-type", "text/plain; charset=utf-8")
 
+_CONTROL_BYTES = bytes([*range(9), *range(10, 32), 127])
 # These describe one connection or one framing of the body, not the message.
 _PER_HOP = frozenset(
     {
@@ -52,6 +53,7 @@ def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
 
 def wire_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
     def text(data: bytes) -> str:
+        data = data.translate(None, _CONTROL_BYTES)
         try:
             return data.decode()
         except UnicodeDecodeError:

@@ -13,6 +13,7 @@ from .recording import Entry, Index
 
 _COMPARED = 30
 _MOST_DIFFERENCES = 200
+_MOST_SHOWN = 8
 _IDENTITY = ("upstream", "tool", "method", "path")
 
 
@@ -74,10 +75,11 @@ def explain_new(lookups: list[tuple[Key, Index]], used: set[Entry]) -> Miss:
     entry, found = min(compared, key=lambda each: len(each[1]) + any(ABSENT in (d.before, d.after) for d in each[1]))
     if not found:
         return Miss("new", f"It is new: recorded {entry} is the same but for a credential of another caller.", entry)
-    before, after = found[0].excerpts()
-    more = f" (the first of {len(found)} differences)" if len(found) > 1 else ""
-    explanation = (
-        f"It is new. The nearest is recorded {entry}, which differs at {found[0].field}{more}:\n"
-        f"  recorded: {before}\n  this run: {after}"
-    )
-    return Miss("new", explanation, entry, found, _masks(found))
+    masks = _masks(found)
+    explanation = f"It is new. The nearest is recorded {entry}, which differs"
+    shown = found[: _MOST_SHOWN if masks else 1]  # nobody should mask a field unseen
+    for difference in shown:
+        before, after = difference.excerpts()
+        explanation += f"\n  at {difference.field}\n    recorded: {before}\n    this run: {after}"
+    explanation += f"\n  and in {len(found) - len(shown)} more" * (len(found) > len(shown))
+    return Miss("new", explanation, entry, found, masks)

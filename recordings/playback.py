@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from .calls import Call
 from .echoes import Echoes
 from .footprints import Footprint
+from .jsonrpc import with_ids_of
 from .matching import Key, may_stand_for
 from .messages import Reply, Request
 from .misses import Miss, explain_new
@@ -42,7 +44,12 @@ class Playback:
             ]
             if equal:
                 footprint = Footprint.of(as_recorded or request, operation) if operation.kind == "tool" else None
-                return self._choose(equal, key, footprint)
+                hit = self._choose(equal, key, footprint)
+                if isinstance(hit, Miss):
+                    return hit
+                return replace(
+                    hit, reply=with_ids_of(request.content.value, hit.entry.call.request.content.value, hit.reply)
+                )
         return explain_new(lookups, self._used)
 
     def note_unrecorded(self, call: Call, operation: Operation, reply: Reply | None, *, stands_in: bool) -> None:
@@ -67,14 +74,14 @@ class Playback:
             return Miss("unanswered", f"It equals recorded {entry}, which {why}.", entry)
         unused = [pair for pair in servable if pair[0] not in self._used]
         used = [pair for pair in reversed(servable) if pair[0] in self._used]
-        if used and used[0][0].is_write:
-            used = []  # a repeat would be a duplicate
+        # A write can repeat only if its last try failed, and then only a failure can be repeated.
+        used = list(takewhile(lambda pair: not pair[0].is_write, used))
         # Among recordings that differ by credential, a repeat belongs to the one that this credential stood for.
         credentials = frozenset(key.secrets.items())
         if bound := self._stood_for.get(credentials):
             used.sort(key=lambda pair: pair[1].secrets != bound.secrets)
         stale = None
-        for entry, recorded in unused + [pair for pair in used if not pair[0].is_write]:
+        for entry, recorded in unused + used:
             if reason := self._why_stale(entry, footprint):
                 stale = stale or Miss("stale", f"Recorded {entry} is stale: {reason}.", entry)
                 continue

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
@@ -35,7 +36,7 @@ _COMMAND_SETTINGS = [
     re.compile(rf"(?<![\w-]){name}['\"]?(?P<value>[^\s\0'\"&-][^\s\0'\"&]*+)")
     for name in (r"(?P<name>--?[\w-]++)[ \0]", r"(?P<name>[\w-]++)=", r"(?P<name>[\w-]++): (?:Bearer |Basic )?")
 ]
-_JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+"|(?<=[:\[,\s])-?\d[\d.eE+-]*+(?=\s*[,\]}])')
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)|(?<=[:\[,\s])-?\d[\d.eE+-]*+(?=\s*[,\]}])')
 _JSON_LIKE = re.compile(rb"\s*(?:[{\[\"]|(?:event|data|id):)")
 
 
@@ -44,9 +45,17 @@ def _unescape(text: str) -> str:
 
 
 _NAME = r"(?P<name>[\w.%\[\]-]{1,64}+)"
+# A line of a .env or YAML file, also inside a JSON string. The value must not look like a word, a type or a call.
+_SETTING_LINE = (
+    rf"(?:^|\\n)[ \t]*+(?:export )?{_NAME}(?:=|: )(?:\\?\"|')?(?=[\w~+/=@!-]*[\d!@])(?P<value>[\w.~+/=@!-]{{8,}}+)"
+    r"(?=(?:\\?\"|')?(?:\r?$|\\[nr])|\")"
+)
+_NAMED_LIST_OR_NUMBER = re.compile(
+    rf'"{_NAME}"\s*:\s*(?P<value>\[(?:\s*"(?:[^"\\]|\\.)++"\s*,?)++\s*\]|\d{{4,}}+(?![.eE]))'
+)
 # The ways that text gives a value a name, each with how its value is decoded.
 _NAMED_VALUES: list[tuple[re.Pattern[str], Place, Callable[[str], str]]] = [
-    (re.compile(rf'"{_NAME}"\s*:\s*"(?P<value>(?:[^"\\]|\\.)++)"'), "body", _unescape),
+    (re.compile(rf'"{_NAME}"\s*:\s*(?:\{{\s*"value"\s*:\s*)?"(?P<value>(?:[^"\\]|\\.)++)"'), "body", _unescape),
     (
         re.compile(rf'\\"{_NAME}\\"\s*:\s*\\"(?P<value>(?:[^"\\]|\\\\\\.|\\\\[^\\"]|\\[^\\"])++)\\"'),
         "body",
@@ -56,6 +65,7 @@ _NAMED_VALUES: list[tuple[re.Pattern[str], Place, Callable[[str], str]]] = [
     (re.compile(rf"<{_NAME}>(?P<value>[^<\"\\]++)</"), "body", str),
     (re.compile(rf'; name="{_NAME}"(?:\r\n[^\r\n]++)*\r\n\r\n(?P<value>[^\r\n]++)\r\n--'), "body", str),
     (re.compile(rf"(?:^|[?&]|&amp;|\\u0026){_NAME}=(?P<value>[^&\s\"'<>\\#]++)"), "query", unquote_plus),
+    (re.compile(_SETTING_LINE, re.MULTILINE), "body", str),
     (re.compile(r"(?P<name>Authorization): (?:Bearer|Basic) (?P<value>[\w.~+/=-]{8,}+)"), "header", str),
 ]
 _URL_PASSWORD = re.compile(r"://[^\s/:@\"\\]*+:(?P<value>[^\s/@\"\\]++)@")
@@ -85,18 +95,17 @@ class Redactor:
         self._known: dict[bytes, bytes] = {}
         self._longest_first: list[bytes] = []
         self._said_by_model: set[str] = set()
-        self.news: list[bytes] = []
-        """Secrets that a request has just shown to be credentials, and that an earlier call may hold."""
+        self._reported = 0
         for name, value in (environ or {}).items():
             if rules.is_credential(name, value, "env") and not value.startswith(("/", "~", "./")):
                 self._secret(value)
+            elif login := _URL_PASSWORD.search(value):
+                self._secret(unquote(login["value"]))
 
     def request(self, request: Request) -> Request:
-        known_before = len(self._known)
         headers = self._credential_headers(request.headers)
         path = PATH_FORMATS.sub(self._path_secret, request.path)
         query = "&".join(map(self._credential_pair, request.query.split("&")))
-        self.news = list(self._known)[known_before:]
         is_form = request.content.format == "form"
         if b'"headers"' in request.body:
             self._learn_hosted_headers(request.content.value)
@@ -105,12 +114,8 @@ class Redactor:
             body = _encode(self._in_url(_decode(body)))
         else:
             body = self._by_value(self._by_name(request.body))
-        redacted = Request(
-            request.upstream, request.method, self._in_url(path), self._in_url(query), self._in_headers(headers), body
-        )
-        if body == request.body:
-            vars(redacted)["content"] = request.content  # spares a second parse
-        return redacted
+        parts = (self._in_url(path), self._in_url(query), self._in_headers(headers), body)
+        return Request(request.upstream, request.method, *parts)
 
     def reply(self, reply: Reply, *, from_model: bool) -> Reply:
         headers = self._credential_headers(reply.headers)
@@ -140,6 +145,16 @@ class Redactor:
         for setting in _COMMAND_SETTINGS:
             line = setting.sub(redact, line)
         return [self.text(argument) for argument in line.split("\0")]
+
+    @property
+    def secrets_known(self) -> int:
+        return len(self._known)
+
+    def take_news(self) -> list[bytes]:
+        """The secrets learned since the last time. What was redacted before then may still hold them."""
+        news = list(islice(self._known, self._reported, None)) if len(self._known) > self._reported else []
+        self._reported = len(self._known)
+        return news
 
     def heard_from_model(self, arguments: Any) -> None:
         """What a model made up is no secret to hunt for in its later output, whatever the field is called."""
@@ -177,7 +192,6 @@ class Redactor:
                 escaped.replace("/", "\\/"),
             ):
                 self._known[_encode(spelling)] = placeholder.encode()
-            self._longest_first = sorted(self._known, key=len, reverse=True)
         return placeholder
 
     def _header_secret(self, value: str) -> str:
@@ -218,7 +232,7 @@ class Redactor:
         name, equals, value = pair.partition("=")
         decoded = unquote_plus(value, errors="surrogateescape")
         if self._rules.is_credential(unquote_plus(name), decoded, "query"):
-            return f"{name}={self._secret(decoded)}"
+            return f"{name}={self._named_secret(unquote_plus(name), decoded, 'query')}"
         if (redacted := _decode(self._by_name(_encode(decoded)))) != decoded:  # JSON or a URL inside the value
             return name + equals + quote_plus(_encode(redacted))
         return pair
@@ -241,7 +255,7 @@ class Redactor:
         text = _URL_PASSWORD.sub(lambda found: _swap_value(found, self._secret(unquote(found["value"]))), _decode(data))
         for pattern, place, decode in _NAMED_VALUES:
             text = pattern.sub(lambda found, at=place, by=decode: self._named_value(found, at, by), text)
-        return _encode(text)
+        return _encode(_NAMED_LIST_OR_NUMBER.sub(self._named_values, text))
 
     def _named_value(self, found: re.Match[str], place: Place, decode: Callable[[str], str]) -> str:
         name = unquote(found["name"])
@@ -251,9 +265,23 @@ class Redactor:
         if not self._rules.is_credential(name, value, place):
             return found[0]
         secret = _SCHEME.sub("", value, count=1) if name.lower() == "authorization" else value
-        return _swap_value(found, self._secret(secret, remember=value not in self._said_by_model))
+        return _swap_value(found, self._named_secret(name, secret, place))
+
+    def _named_secret(self, name: str, value: str, place: Place) -> str:
+        if _encode(value) not in self._known and self._rules.may_be_data(name, value, place):
+            return HIDDEN_PREFIX + self._digest(value)
+        return self._secret(value, remember=value not in self._said_by_model)
+
+    def _named_values(self, found: re.Match[str]) -> str:
+        """A list of strings, or a number, under a name that leaves no doubt."""
+        if not self._rules.is_credential(found["name"], "word", "body"):
+            return found[0]
+        items = _JSON_SCALAR.sub(lambda item: f'"{self._secret(_unescape(item[0].strip(chr(34))))}"', found["value"])
+        return _swap_value(found, items if items.startswith("[") else f'"{self._secret(items)}"')
 
     def _known_values(self, data: bytes) -> bytes:
+        if len(self._longest_first) != len(self._known):
+            self._longest_first = sorted(self._known, key=len, reverse=True)
         for secret in self._longest_first:
             data = data.replace(secret, self._known[secret])
         return data
@@ -267,7 +295,7 @@ class Redactor:
         # Scalar by scalar, so that a pattern sees unescaped text and the JSON stays valid.
         pieces, text, position = [], _decode(data), 0
         for found in _JSON_SCALAR.finditer(text):
-            scalar = _unescape(found[0][1:-1]) if found[0].startswith('"') else found[0]
+            scalar = _unescape(found[0].removesuffix('"')[1:]) if found[0].startswith('"') else found[0]
             hidden = self._hide(scalar)
             pieces += [self._hide(text[position : found.start()]), found[0] if hidden == scalar else json.dumps(hidden)]
             position = found.end()

@@ -3,7 +3,7 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
@@ -29,13 +29,16 @@ class Store:
         self.path = path
         with self._errors():
             self._db = schema.connect(path)
+        self._log_needs_wiping = False
         self.salt: str = self._query("SELECT value FROM settings WHERE name = 'salt'")[0][0]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        with closing(self._db):
+            if self._log_needs_wiping:
+                self.wipe_log(wait=True)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -101,9 +104,17 @@ class Store:
                 self._db.execute("DELETE FROM sessions WHERE id = ?", [session.id])
         self.wipe_log()
 
-    def wipe_log(self) -> None:
-        """Deleted and replaced data lives on in the write-ahead log until it is emptied."""
-        self._query("PRAGMA wal_checkpoint(TRUNCATE)")
+    def wipe_log(self, *, wait: bool = False) -> None:
+        """Deleted and replaced data lives on in the write-ahead log until it is emptied.
+
+        A reader in another process blocks that, so it is tried again on closing.
+        """
+        if self._db.in_transaction:
+            self._log_needs_wiping = True
+            return
+        self._query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000 * wait}")
+        self._log_needs_wiping = bool(self._query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
+        self._query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000}")
 
     def save_call(self, session: Session, call: Call, *, with_chunks: bool = True) -> None:
         """Insert the call, or bring its row up to date."""
@@ -138,15 +149,14 @@ class Store:
             data,
         )
 
-    def asked_tools(self, family: str) -> list[tuple[str, str, str]]:
-        """How the tools that models asked for were run in a family's recordings: name, door and effect."""
-        rows = self._query(
-            "SELECT DISTINCT asked_as, door, CASE WHEN declared OR method NOT IN ('GET', 'HEAD', 'OPTIONS')"
-            " THEN effect ELSE 'read' END FROM calls JOIN sessions ON sessions.id = session_id"
-            " WHERE family = ? AND mode IN ('record', 'import') AND asked_as IS NOT NULL",
+    def asked_calls(self, family: str) -> list[Call]:
+        """From a family's recordings, one call for each way that a tool a model asked for was carried out."""
+        return self._calls(
+            "id IN (SELECT min(calls.id) FROM calls JOIN sessions ON sessions.id = session_id WHERE family = ?"
+            " AND mode IN ('record', 'import') AND asked_as IS NOT NULL"
+            " GROUP BY asked_as, door, source, method, effect, declared)",
             family,
         )
-        return [tuple(row) for row in rows]
 
     def _sessions(self, where: str, *values: Any) -> list[Session]:
         return [row_session(row) for row in self._query(f"SELECT * FROM sessions WHERE {where} ORDER BY id", *values)]

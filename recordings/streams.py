@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .bodies import json_bytes, json_or
+from .bodies import json_bytes, parse_json
 from .trees import as_dict, as_text, dicts
 
 SSE = "text/event-stream"
@@ -103,17 +103,24 @@ def edit_payload(data: bytes, content_type: str, edit: Callable[[bytes], bytes])
     return b"".join(edited)
 
 
+def _parsed(data: bytes) -> Any:
+    try:
+        return parse_json(data).value
+    except ValueError:
+        return None
+
+
 def _aws_documents(data: bytes) -> Iterator[Any]:
     for headers, payload in filter(None, map(_unpack_frame, split(data, AWS_EVENTS))):
         if not (found := _AWS_EVENT_TYPE.search(headers)):
             continue
         name = headers[found.end() : found.end() + found[1][0]].decode(errors="replace")
-        document = json_or(payload)
+        document = _parsed(payload)
         if name != "chunk":
             yield {name: document}
             continue
         try:  # a model's own event, wrapped by invoke-with-response-stream
-            yield json_or(base64.b64decode(as_text(as_dict(document).get("bytes"))))
+            yield _parsed(base64.b64decode(as_text(as_dict(document).get("bytes"))))
         except (binascii.Error, ValueError):
             continue
 
@@ -122,16 +129,19 @@ def _text_documents(data: bytes) -> Iterator[Any]:
     for event in split(data.removeprefix(b"\xef\xbb\xbf"), SSE):
         lines = event.decode(errors="replace").encode().splitlines()
         payloads = [line[5:] for line in lines if line.startswith(b"data:")]
-        if payloads and (document := json_or(b"\n".join(payloads))) is not None:
+        if payloads and (document := _parsed(b"\n".join(payloads))) is not None:
             yield document
         else:
-            yield from map(json_or, payloads or lines)
+            yield from map(_parsed, payloads or lines)
 
 
 def documents(data: bytes, content_type: str) -> list[dict[str, Any]]:
-    """The JSON objects in a reply or part of one. SDKs parse whatever comes, so the stated type is only a hint."""
+    """The JSON objects in a reply or part of one. SDKs parse whatever comes, so the stated type is only a hint.
+
+    Raises BadRequest for absurd nesting.
+    """
     if content_type == AWS_EVENTS or data.startswith(b"\x00"):
         return dicts(list(_aws_documents(data)))
-    if (whole := json_or(data)) is not None:
+    if (whole := _parsed(data)) is not None:
         return dicts(whole if isinstance(whole, list) else [whole])
     return dicts(list(_text_documents(data)))

@@ -21,7 +21,7 @@ def as_text(value: Any) -> str:
 
 
 def as_count(value: Any) -> int:
-    return value if type(value) is int and 0 <= value < 2**53 else 0
+    return int(value) if type(value) in (int, float) and 0 <= value < 2**53 else 0
 
 
 def dicts(value: Any) -> list[dict[str, Any]]:

@@ -169,3 +169,15 @@ def test_an_installed_copy_runs_the_demo_outside_the_checkout(tmp_path, source):
     )
     assert "unchanged" in run("venv/bin/elsewise", "demo")
     assert "dispute-shadow" in run("venv/bin/elsewise", "ls", "--config", "elsewise-demo/elsewise.toml")
+
+
+def test_record_refuses_to_start_inside_a_run_that_holds_writes_back(lab):
+    nested = [*ELSEWISE, "record", *agent("call('/w', {1: 1})")]
+    assert "inside a shadow run" in lab.run("shadow", "--", *nested, status=2).stderr
+    assert lab.upstream.seen == []
+
+
+def test_a_key_in_a_tag_or_the_command_is_not_stored(lab):
+    key = "the-real-key-0042"
+    lab.run("record", "--tag", f"k={key}", "--", "true", key, env={"DATABASE_URL": f"postgres://kim:{key}@db/x"})
+    assert key.encode() not in lab.stored_bytes()

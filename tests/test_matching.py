@@ -39,6 +39,10 @@ def replayed(lab, recorded, sent, **settings):
             ["GET /orders/7", "GET /users/7"],
             ["stale", 3],
         ),
+        (['POST /refunds {"invoice":42}', "GET /invoices/42"], ["GET /invoices/42"], ["stale"]),
+        (['POST /bans {"user":"kim"}', "GET /users/kim"], ["GET /users/kim"], ["stale"]),
+        (["POST /cart/add", "GET /cart/items"], ["GET /cart/items"], ["stale"]),
+        (["POST /crm/contacts", "GET /crm/deals"], ["GET /crm/deals"], [2]),
         (["POST /v1/a/1", "GET /v1/a/2", "GET /v1/b"], ["GET /v1/b", "GET /v1/a/2"], [3, 2]),
         (['POST /a {"n":1}', 'POST /a {"n":2}'], ['POST /a {"n":2}'], ["stale"]),
     ],
@@ -90,6 +94,10 @@ def test_calls_that_overlapped_may_come_in_either_order(lab, order):
         ({"json": {"id": 2**70}}, {"json": {"id": 2**70 + 1}}, 424),
         ({"content": '{"a":1,"a":2}'}, {"content": '{"a":2}'}, 424),
         ({"json": {"token": "bitcoin"}}, {"json": {"token": "ethereum"}}, 424),
+        ({"params": "key=user_profile_1001"}, {"params": "key=user_profile_2002"}, 424),
+        ({"params": "key=user_profile_1001"}, {"params": "key=user_profile_1001"}, 200),
+        ({"files": {"f": ("请求.txt", b"")}}, {"files": {"f": ("删除.txt", b"")}}, 424),
+        ({"json": {"card_token": "tok_1111aaaa"}}, {"json": {"card_token": "tok_2222bbbb"}}, 424),
         ({"params": "key=colour"}, {"params": "key=size"}, 424),
         ({"headers": {"range": "bytes=0-1"}}, {"headers": {"range": "bytes=2-3"}}, 424),
         ({"headers": {"anthropic-version": "a"}}, {"headers": {"anthropic-version": "b"}}, 424),
@@ -208,3 +216,37 @@ def test_head_empty_and_binary_replies_keep_their_form(lab):
             assert client.head("/api/file").headers["content-length"] == "256"
             assert client.get("/api/file").content == binary
             assert client.delete("/api/file").status_code == 204
+
+
+def test_a_slow_json_document_has_its_links_rewritten(lab):
+    pieces = [b'{"next": {\n', f'"href": "{lab.upstream.url}/page2"}}}}'.encode()]
+    lab.upstream.handler = lambda seen: seen.stream(
+        pieces[0], asyncio.sleep(0.3), pieces[1], content_type="application/json"
+    )
+    with lab.proxy("record") as client:
+        assert client.get("/api/x").json() == {"next": {"href": f"{lab.root}/api/page2"}}
+
+
+def test_a_redirect_back_to_the_proxy_follows_it_to_its_new_address(lab):
+    lab.upstream.handler = lambda seen: web.Response(status=303, headers={"location": seen.json["back"]})
+    for mode in ("record", "replay"):
+        with lab.proxy(mode) as client:
+            assert client.post("/api/x", json={"back": f"{lab.root}/api/y"}).headers["location"] == f"{lab.root}/api/y"
+
+
+def test_json_rpc_ids_do_not_count_and_are_echoed(lab):
+    lab.upstream.handler = lambda seen: {"jsonrpc": "2.0", "id": seen.json["id"], "result": 1}
+    for mode, number in (("record", 4), ("replay", 19)):
+        call = {"jsonrpc": "2.0", "id": number, "method": "m", "params": {"_meta": {"progressToken": number}}}
+        with lab.proxy(mode) as client:
+            assert client.post("/api/rpc", json=call).json() == {"jsonrpc": "2.0", "id": number, "result": 1}
+
+
+def test_cookies_and_links_from_the_root_work_below_an_upstreams_path(lab):
+    lab.configure('[upstreams.sub]\nurl = "URL/base"')
+    cookie = {"set-cookie": "sid=abc; Path=/base; Domain=shop.example; Secure"}
+    lab.upstream.handler = lambda seen: web.json_response({"next": "/base/p2"}, headers=cookie)
+    with lab.proxy("record") as client:
+        first = client.get("/sub/p1")
+        client.get(first.url.join(first.json()["next"]))
+    assert (lab.upstream.seen[1].target, lab.upstream.seen[1].headers["cookie"]) == ("/base/p2", "sid=abc")

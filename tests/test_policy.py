@@ -246,6 +246,8 @@ def test_a_suggested_policy_covers_the_recording_and_errs_toward_write(lab):
             client.post("/api/graphql", json={"query": "{ viewer { id } }"}),
             client.get(f"/api/invoices/in_{number}/cancel"),
             client.post("/api/search", json={}),
+            client.get("/api/ec2?Action=RebootInstances"),
+            client.get("/api/conversations.kick"),
             client.post("/api/graphql", json={"query": "mutation { pay }"}),
             client.post("/api/", headers={"x-amz-target": "D.PutItem"}),
         ]
@@ -261,7 +263,7 @@ def test_a_suggested_policy_covers_the_recording_and_errs_toward_write(lab):
     (lab.folder / "elsewise.toml").write_text(draft)
     lab.upstream.handler = lambda seen: {}
     with lab.proxy("shadow", "s2") as client:
-        assert list(map(source_of, traffic(client, 3))) == ["live"] * 2 + ["stubbed"] * 4
+        assert list(map(source_of, traffic(client, 3))) == ["live"] * 2 + ["stubbed"] * 6
     assert lab.json("policy", "suggest")["tools"] == []
 
 

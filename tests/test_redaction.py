@@ -1,6 +1,8 @@
 import asyncio
 import base64
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
@@ -8,7 +10,7 @@ from botocore.eventstream import EventStreamBuffer
 from elsewise.recordings.credentials import RedactionRules
 from elsewise.recordings.redaction import Redactor
 from elsewise.recordings.streams import AWS_EVENTS, aws_frame
-from support import CHAT, asks, chat, completion, result
+from support import CHAT, asks, chat, completion, result, tool, wait_until
 
 SECRET = "s3cr3t-Value-0042"
 
@@ -27,6 +29,10 @@ def carriers(secret):
         "form": ("/api/x", {"data": {"user[password]": secret, "a": "b"}}),
         "multipart": ("/api/x", {"data": {"token": secret}, "files": {"f": b"data"}}),
         "url in json": ("/api/x", {"json": {"dsn": f"postgres://kim:{secret}@db/x"}}),
+        "env file": ("/api/x", {"json": {"file": f"DEBUG=1\nDB_PASSWORD={secret}\n"}}),
+        "yaml": ("/api/x", {"content": f"user: kim\n  password: '{secret}'\n"}),
+        "list": ("/api/x", {"json": {"api_keys": [secret]}}),
+        "wrapped": ("/api/x", {"json": {"password": {"value": secret}}}),
         "hosted mcp": ("/openai/responses", {"json": {"tools": [mcp]}}),
         "tool result": (CHAT, {"json": chat(asks("login", {}), result(json.dumps({"access_token": secret})))}),
     }
@@ -151,3 +157,33 @@ def test_a_session_keeps_a_fingerprint_of_its_caller_and_a_run_inherits_it(lab):
     exported = lab.json("export", "s1", "s2", "s1@run", "s3")["sessions"]
     first, *others = (session["callers"]["api"] for session in exported)
     assert [other == first for other in others] == [True, True, False]
+
+
+def test_ordinary_words_and_code_are_not_taken_for_secrets(lab):
+    text = "postgresql is required\npassword: str\napi_key=os.environ['K1234567']\norder-12345"
+    first = web.json_response({"errors": {"password": "required"}}, headers={"surrogate-key": "order-12345"})
+    lab.upstream.answers(first, {"text": text})
+    with lab.proxy("record", environ={"POSTGRES_PASSWORD": "postgres"}) as client:
+        client.get("/api/a")
+        client.get("/api/b")
+    assert lab.calls()[1].reply.value == {"text": text}
+
+
+def test_a_value_is_wiped_from_earlier_and_unfinished_calls_once_it_proves_a_credential(lab):
+    gate = threading.Event()
+
+    async def answer(seen):
+        if seen.target == "/slow":
+            await asyncio.to_thread(gate.wait, 30)
+        return {"value": SECRET}
+
+    lab.configure(tool("slow", "POST /slow", "read"))
+    lab.upstream.handler = answer
+    with lab.proxy("record") as client, ThreadPoolExecutor() as pool:
+        client.get("/api/early")
+        slow = pool.submit(client.post, "/api/slow", json={"note": SECRET})
+        wait_until(lambda: len(lab.upstream.seen) == 2)
+        client.post("/api/login", json={"password": SECRET, "passcode": 918273645})
+        gate.set()
+        assert slow.result().is_success
+        assert SECRET.encode() not in lab.stored_bytes() and b"918273645" not in lab.stored_bytes()

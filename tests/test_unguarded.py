@@ -2,6 +2,7 @@ import json
 import re
 
 import pytest
+from aiohttp import web
 from support import CHAT, agent, asks, chat, completion, delta, result, sse, tool
 
 INVOICE = {"id": "in_1", "total": 4900, "email": "kim@example.com", "state": "open"}
@@ -33,7 +34,7 @@ def is_let_through(lab, mode="replay", **settings):
         ('[tools.mail]\neffect = "pure"', (), True),
         ("[tools.mail]\nallow_in_process = true", (), True),
         ('[tools.mail]\nvia = "api"', (), True),
-        (tool("mail", "POST /mail", "write"), (), True),
+        (tool("mail", "POST /mail", "write"), (), False),  # the recording shows that it went round the proxy
         ("", ("ma*",), True),
         ("", ("other",), False),
     ],
@@ -50,7 +51,8 @@ def test_what_lets_an_in_process_tool_through(lab, tables, allowed, expected):
         ("POST /api/invoices/in_1/pay", "paid", True),
         ("GET /api/invoices/in_1", json.dumps(INVOICE, indent=1), True),
         ("GET /api/invoices/in_1", '{"total": 4900}', True),
-        ("GET /api/invoices/in_1", "in_1 is open, for 4900", True),
+        ("GET /api/invoices/in_1", "Told kim@example.com that 4900 is open", False),
+        ("POST /api/audit?invoice=in_1", "sent", False),
         ("GET /api/invoices/in_1", "Mailed to kim@example.com", False),
         ("GET /api/invoices/in_1", '{"sent": true, "to": "kim@example.com"}', False),
         ("POST /api/telemetry", "done", False),
@@ -88,7 +90,7 @@ def test_a_tool_call_in_an_unknown_api_is_withheld_too(lab, content_type):
     lab.upstream.handler = lambda seen: seen.stream(b"{}\n", line.encode() + b"\n", content_type=content_type)
     with lab.proxy("shadow") as client:
         text = client.post("/gemini/api/chat", json={}).text
-    assert "withheld" in text and "kim" not in text
+    assert "withheld" in json.loads(text.splitlines()[-1])["error"]["message"] and "kim" not in text
 
 
 def test_the_user_is_told_the_lines_before_the_agent_starts(lab):
@@ -101,3 +103,44 @@ def test_the_user_is_told_the_lines_before_the_agent_starts(lab):
     lab.configure(lines)
     lab.run("replay", "s1", *command)
     assert (lab.folder / "ran").read_text() == "xx"
+
+
+def test_a_read_vouches_for_a_retelling_only_if_the_tool_is_named_as_a_read(lab):
+    record_tool(lab, "get_invoice", "GET /api/invoices/in_1", "in_1 is open, for 4900")
+    assert lab.summary.inferred_links == ["get_invoice -> GET /api/invoices/in_1"]
+    assert is_let_through(lab)
+
+
+def test_a_model_that_lacks_its_kind_is_guarded_all_the_same(lab):
+    lab.upstream.handler = lambda seen: completion(asks("mail", {}))
+    for mode, status in (("record", 200), ("replay", 403)):
+        with lab.proxy(mode) as client:
+            assert client.post("/api/v1/chat/completions", json=chat("go")).status_code == status
+
+
+TWO_CALLS = [{"index": 0, "id": "", "function": {"name": name, "arguments": "{}"}} for name in ("get_user", "mail")]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda seen: completion({"tool_calls": TWO_CALLS}),
+        lambda seen: seen.stream(*sse(delta(tool_calls=TWO_CALLS[:1]), delta(tool_calls=TWO_CALLS[1:]))),
+        lambda seen: completion(asks("mail", {})) | {"deep": json.loads("[" * 200 + "]" * 200)},
+        lambda seen: web.Response(body=b"?", headers={"content-encoding": "unheard-of"}),
+    ],
+    ids=["one index", "one index streamed", "too deep", "unknown encoding"],
+)
+def test_a_reply_that_is_hard_to_read_is_not_let_through(lab, answer):
+    lab.configure('[tools."get_*"]\neffect = "read"')
+    lab.upstream.handler = answer
+    with lab.proxy("shadow") as client:
+        assert "withheld" in client.post(CHAT, json=chat("go")).text
+
+
+def test_an_http_tool_of_the_same_name_vouches_until_the_tool_goes_round_the_proxy(lab):
+    lab.configure(tool("mail", "POST /mail", "write"))
+    lab.upstream.handler = lambda seen: completion(asks("mail", {}))
+    with lab.proxy("shadow") as client:
+        assert client.post(CHAT, json=chat("go")).status_code == 200
+        assert client.post(CHAT, json=chat("go", asks("mail", {}), result("sent"))).status_code == 403

@@ -2,7 +2,8 @@
 
 import re
 
-from ..messages import Reply, Request
+from ..errors import BadRequest
+from ..messages import Reply, Request, decoded_path, header
 from ..streams import documents
 from ..trees import as_dict
 from .anthropic import Anthropic
@@ -20,7 +21,7 @@ RESPONSES = OpenAIResponses()
 ANTHROPIC = Anthropic()
 GEMINI = Gemini()
 BEDROCK = Bedrock()
-OTHER = Other(CHAT, BEDROCK)
+OTHER = Other(ANTHROPIC, BEDROCK)
 
 # Inference, embedding, token counting and listing: the routes that change nothing at a provider.
 _ROUTES = [
@@ -60,9 +61,31 @@ def request_turns(dialect: Dialect, request: Request) -> list[Turn]:
     return dialect.turns(as_dict(request.content.value))
 
 
+def evident_dialect(request: Request) -> Dialect | None:
+    """For a request that is plainly a conversation with a model, whatever its upstream is said to be."""
+    dialect = route_dialect(request.method, decoded_path(request.path))
+    if dialect is None or not request_turns(dialect, request):
+        return None
+    return dialect if dialect in (GEMINI, BEDROCK) or "model" in request.content.value else None
+
+
+def read_events(dialect: Dialect, data: bytes, content_type: str) -> Completion:
+    try:
+        return dialect.completion(documents(data, content_type))
+    except BadRequest:
+        return _unreadable()
+
+
+def _unreadable() -> Completion:
+    """What cannot be read may ask for anything."""
+    return Completion(asks=[Ask(name="(an unreadable reply)")])
+
+
 def read_reply(dialect: Dialect, request: Request, reply: Reply) -> Completion:
     if reply.status >= 300:
         return Completion()
-    completion = dialect.completion(documents(reply.body, reply.content_type))
+    if header(reply.headers, "content-encoding") not in ("", "identity"):
+        return _unreadable()
+    completion = read_events(dialect, reply.body, reply.content_type)
     completion.model = completion.model or dialect.model_in_path(request.path)
     return completion

@@ -101,15 +101,17 @@ class OpenAIChat(Dialect):
                     completion.thinks |= bool(message.get("reasoning_content") or message.get("reasoning"))
                     if number == 0:
                         completion.text += content_turn("", message.get("content")).text
-                    for position, call in enumerate(_tool_calls(message)):
-                        self._join(asks, (number, as_count(call.get("index", position))), _ask(call), completion)
+                completion.asks += map(_ask, _tool_calls(as_dict(choice.get("message"))))
+                for position, call in enumerate(_tool_calls(as_dict(choice.get("delta")))):
+                    self._join(asks, (number, as_count(call.get("index", position))), _ask(call), completion)
         return completion
 
     @staticmethod
     def _join(asks: dict[Any, Ask], slot: tuple[int, int], part: Ask, completion: Completion) -> None:
         ask = asks.get(slot)
-        # Some providers give every call index 0, and tell them apart by id.
-        if ask is None or (part.name and part.id and ask.id and part.id != ask.id):
+        # Some providers give every call index 0. A new id, or a new name after arguments, is a new call.
+        has_new_id = bool(ask and part.id and ask.id and part.id != ask.id)
+        if ask is None or (part.name and (has_new_id or (ask.arguments_text and part.name != ask.name))):
             asks[slot] = part
             completion.asks.append(part)
             return

@@ -7,6 +7,8 @@ from ..calls import Usage
 from ..trees import as_count, as_dict, as_text, children, dicts, dig
 from .base import Ask, Completion, Dialect, Document, Turn
 
+_ASK_TYPES = ("tool_use", "function_call", "tool_call")
+
 
 def _asks(value: Any, key: str = "") -> Iterator[Ask]:
     """Anything in the shape of a tool call, wherever it sits, so that an unknown API cannot slip one past."""
@@ -15,9 +17,9 @@ def _asks(value: Any, key: str = "") -> Iterator[Ask]:
             function = as_dict(call.get("function")) or call
             if function.get("name"):
                 yield Ask.of(call.get("id"), function["name"], function.get("arguments"))
-    elif isinstance(value, dict) and (key in ("toolUse", "functionCall") or value.get("type") == "tool_use"):
+    elif isinstance(value, dict) and (key in ("toolUse", "functionCall") or value.get("type") in _ASK_TYPES):
         if value.get("name"):
-            yield Ask.of(value.get("id"), value["name"], value.get("input"))
+            yield Ask.of(value.get("id"), value["name"], value.get("input", value.get("arguments")))
     else:
         for name, child in children(value):
             if isinstance(child, dict | list):

@@ -92,6 +92,8 @@ def session_facts(session: Session) -> dict[str, Any]:
 
 def read_session_facts(facts: Any) -> Session:
     session = _SESSION.validate_python(facts)
+    if not 0 <= session.started < 1e11:
+        raise ValueError("started must be a time in seconds since 1970")
     session.id = session.digest = None
     session.upstreams = {name: UpstreamFacts(**seen).model_dump() for name, seen in session.upstreams.items()}
     return session

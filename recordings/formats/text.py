@@ -143,7 +143,7 @@ def _read_call(raw: Any, start: float) -> Call:
 
 
 def read(path: Path, text: str, document: dict[str, Any]) -> list[Imported]:
-    if document["elsewise"] != VERSION:
+    if document["elsewise"] not in (VERSION, str(VERSION)):
         raise FileError(
             path,
             None,

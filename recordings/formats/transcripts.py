@@ -67,6 +67,8 @@ def _inferred_tools(turns: list[Turn]) -> list[dict[str, Any]]:
 
 def _turns(line: _Line) -> list[Turn]:
     for number, message in enumerate(line.messages, 1):
+        if isinstance(role := message.get("role"), str):
+            message["role"] = role.strip().lower()
         if message.get("role") not in _ROLES:
             raise ValueError(f"message {number} has the role {message.get('role')!r}, not one of {', '.join(_ROLES)}")
         if len(dicts(calls := message.get("tool_calls") or [])) != len(calls if isinstance(calls, list) else [0]):
