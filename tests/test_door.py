@@ -44,7 +44,7 @@ def test_the_token_goes_in_a_header_or_the_base_url_and_no_further(lab):
     ("content", "headers", "status"),
     [
         (b"x" * (2**20 + 1), {}, 413),
-        (gzip.compress(b"\0" * 2**26), {"content-encoding": "gzip"}, 413),
+        (gzip.compress(b"\0" * 2**26, mtime=0), {"content-encoding": "gzip"}, 413),
         (b"not gzip", {"content-encoding": "gzip"}, 400),
         (b"[" * 100_000 + b"]" * 100_000, {}, 400),
         (b'{"a":' * 129 + b"1" + b"}" * 129, {}, 400),
