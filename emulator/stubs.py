@@ -2,14 +2,14 @@
 
 import hashlib
 import json
+from typing import Any
 
 from ..policies.config import Stub
 from ..recordings.messages import TEXT_TYPE, Chunk, Reply, header
 from ..recordings.trees import canonical
-from .questions import Question
 
 
-def stub_reply(question: Question, stub: Stub | None, serial: int) -> Reply:
+def stub_reply(tool: str | None, arguments: dict[str, Any], stub: Stub | None, serial: int) -> Reply:
     """`serial` tells equal calls of one run apart, so that ids differ within a run and repeat across runs."""
     stub = stub or Stub.model_validate({})
     if stub.text is not None:
@@ -20,8 +20,8 @@ def stub_reply(question: Question, stub: Stub | None, serial: int) -> Reply:
         # TOML has dates, which JSON spells as text.
         reply = Reply.of_json(json.loads(json.dumps(stub.json_, default=lambda date: date.isoformat())), stub.status)
     else:
-        digest = hashlib.sha256(canonical([question.operation.tool, question.arguments, serial]).encode()).hexdigest()
-        reply = Reply.of_json({"id": f"stub_{digest[:12]}", **question.arguments}, stub.status)
+        digest = hashlib.sha256(canonical([tool, arguments, serial]).encode()).hexdigest()
+        reply = Reply.of_json({"id": f"stub_{digest[:12]}", **arguments}, stub.status)
     declared = list(stub.headers.items())
     reply.headers = declared + [pair for pair in reply.headers if not header(declared, pair[0])]
     return reply

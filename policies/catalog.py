@@ -124,7 +124,9 @@ class Catalog:
     def _effect(self, table: str) -> Effect | None:
         """A table that only adjusts matching or allows a tool in process declares no effect."""
         tool = self.config.tools[table]
-        return tool.effect or ("write" if tool.match or tool.stub or tool.on_miss is not None else None)
+        return tool.effect or (
+            "write" if tool.match or tool.stub or tool.function or tool.on_miss is not None else None
+        )
 
     def _declared_by(self, table: str, tool: str, reason: str) -> Operation:
         return Operation("tool", self._effect(table) or "write", True, reason, tool)

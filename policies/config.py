@@ -14,7 +14,7 @@ from ..recordings.masks import Mask
 from ..recordings.prices import Price, Prices
 from .rules import Rule
 
-MissSource = Literal["borrowed", "derived", "emulated", "stubbed", "live"]
+MissSource = Literal["function", "borrowed", "derived", "emulated", "stubbed", "live"]
 
 
 def check_url(url: str) -> str:
@@ -39,6 +39,22 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _function_reference(reference: str) -> str:
+    if not re.fullmatch(r".+:\w+", reference):
+        raise ValueError('Write it as "FILE.py:NAME" or "MODULE:NAME".')
+    return reference
+
+
+def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    from jsonschema import Draft202012Validator, SchemaError
+
+    try:
+        Draft202012Validator.check_schema(schema)
+    except SchemaError as error:
+        raise ValueError(f"It is not a JSON Schema: {error.message}.") from None
+    return schema
+
+
 def _parsed_by(parse: Callable[[str], Any]) -> PlainValidator:
     def validate(value: Any) -> Any:
         if not isinstance(value, str):
@@ -55,6 +71,7 @@ _Variable = Annotated[str, AfterValidator(_variable_name)]
 _Regex = Annotated[re.Pattern[str], _parsed_by(_regex)]
 _Masks = Annotated[list[Annotated[Mask, _parsed_by(Mask.parse)]], _OneOrMore]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 _Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -99,6 +116,9 @@ class Tool(Table):
     via: _Names = []
     allow_in_process: bool = False
     description: str | None = None
+    function: Annotated[str, AfterValidator(_function_reference)] | None = None
+    reply_schema: Annotated[dict[str, Any], AfterValidator(_json_schema)] | None = None
+    min_accuracy: _Share | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -117,6 +137,8 @@ class Emulator(Table):
     model: str
     api_key_env: _Variable | None = None
     timeout: _Positive = 60
+    max_prompt_tokens: Annotated[int, Field(gt=0)] = 6000
+    max_cost: _Dollars = 5
 
 
 class Redact(Table):
@@ -136,6 +158,7 @@ class Config(Table):
     store: Annotated[Path, Field(strict=False)] = Path("elsewise.db")
     max_body_mib: _Positive = 64
     allow_in_process: _Names = []
+    min_accuracy: _Share = 0
     upstreams: dict[str, Upstream] = {}
     tools: dict[str, Tool] = {}
     emulator: Emulator | None = None

@@ -114,6 +114,12 @@ def _with_addresses(config: Config, environ: Mapping[str, str]) -> Config:
     return config.model_copy(update={"upstreams": upstreams})
 
 
+def _beside(path: Path, tool: Tool) -> Tool:
+    """A function's file is relative to the configuration."""
+    is_file = tool.function and tool.function.rpartition(":")[0].endswith(".py")
+    return tool.model_copy(update={"function": str(path.parent / (tool.function or ""))}) if is_file else tool
+
+
 def parse_config(text: str, environ: Mapping[str, str], path: Path = DEFAULT_PATH) -> Config:
     try:
         config = _with_addresses(Config.model_validate(tomllib.loads(text)), environ)
@@ -127,7 +133,8 @@ def parse_config(text: str, environ: Mapping[str, str], path: Path = DEFAULT_PAT
         raise UsageError("\n".join(f"{path}: {_describe(each)}" for each in error.errors())) from None
     if problems := list(_cross_check(config)):
         raise UsageError("\n".join(f"{path}: {problem}" for problem in problems))
-    return config.model_copy(update={"store": path.parent / config.store.expanduser()})
+    tools = {name: _beside(path, tool) for name, tool in config.tools.items()}
+    return config.model_copy(update={"store": path.parent / config.store.expanduser(), "tools": tools})
 
 
 def config_text(path: Path | None) -> str:

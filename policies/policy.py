@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..recordings.calls import INVENTING_SOURCES
 from ..recordings.errors import UsageError, did_you_mean
 from ..recordings.messages import Request
 from ..recordings.operations import Operation
@@ -65,12 +66,27 @@ class Policy:
         return not self.replays or "model" in self.live
 
     @property
+    def reads_are_live(self) -> bool:
+        return not self.replays or bool(self.live - {"model"}) or self.may_use("live")
+
+    @property
     def anything_is_live(self) -> bool:
-        return not self.replays or bool(self.live) or self.may_use("live")
+        return self.model_is_live or self.reads_are_live
+
+    @property
+    def may_invent(self) -> bool:
+        return any(map(self.may_use, INVENTING_SOURCES))
 
     def may_use(self, source: str) -> bool:
         named = any(source in (tool.on_miss or ()) for tool in self.catalog.config.tools.values())
         return self.mode != "record" and (named or source in _DEFAULT_ON_MISS[self.mode])
+
+    def on_miss(self, operation: Operation) -> tuple[str, ...]:
+        if (chosen := self.catalog.setting(operation, "on_miss")) is not None:
+            return tuple(chosen)
+        # Echoing its arguments can stand for a write's receipt, but not for what a read would find.
+        default = [each for each in _DEFAULT_ON_MISS[self.mode] if each != "stubbed" or operation.effect == "write"]
+        return ("function", *default) if default and self.catalog.setting(operation, "function") else tuple(default)
 
     def decide(self, request: Request, operation: Operation) -> Decision:
         sources = self._sources(request, operation)
@@ -89,11 +105,11 @@ class Policy:
             return () if operation.effect == "write" else ("live",)
         if not operation.declared:
             return recorded
-        on_miss = self.catalog.setting(operation, "on_miss")
-        on_miss = _DEFAULT_ON_MISS[self.mode] if on_miss is None else tuple(on_miss)
+        on_miss = self.on_miss(operation)
         if operation.effect == "write":
             return (*recorded, *(source for source in on_miss if source != "live"))
-        if self.mode == "shadow" or "reads" in self.live or operation.tool in self.live:
+        has_address = request.tool_name is None
+        if has_address and (self.mode == "shadow" or "reads" in self.live or operation.tool in self.live):
             return ("live",)
         return (*recorded, *on_miss)
 

@@ -35,6 +35,7 @@ class Delivery:
         """Raises Refusal, with nothing sent, if the answer must be withheld."""
         call = self._call
         call.source, call.repeated, call.note = answer.source, answer.repeated, answer.note
+        call.accuracy = answer.accuracy
         if refusal := self._judge.check_redirect(self._marked(replace(answer.reply, chunks=[])), self._links):
             raise refusal
         if answer.rest is not None:
@@ -140,7 +141,7 @@ class Delivery:
 
     def _finish(self, state: State, *, with_chunks: bool) -> None:
         self._call.state = state
-        self._run.finish(self._call, self._judge.completion, with_chunks=with_chunks)
+        self._run.finish(self._call, self._operation, self._judge.completion, with_chunks=with_chunks)
         self._is_finished = True
 
     async def _begin(self, reply: Reply) -> None:
@@ -157,6 +158,8 @@ class Delivery:
 
     def _headers(self, reply: Reply) -> Headers:
         labels = [("x-elsewise-source", self._call.source)] + [("x-elsewise-repeated", "true")] * self._call.repeated
+        if (accuracy := self._call.accuracy_label) is not None:
+            labels.append(("x-elsewise-accuracy", str(accuracy)))
         return self._links.headers(reply.headers) + labels
 
     def _marked(self, reply: Reply) -> Reply:

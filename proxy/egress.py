@@ -99,7 +99,7 @@ class Egress:
             max_field_size=LONGEST_HEADER,
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
     @asynccontextmanager

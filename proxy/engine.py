@@ -5,21 +5,25 @@ import logging
 from collections.abc import Mapping
 from typing import Self
 
+from ..emulator.inventors import Inventors
 from ..emulator.questions import NoAnswer
 from ..policies.catalog import Catalog
 from ..policies.policy import Policy
+from ..recordings.calls import INVENTING_SOURCES
 from ..recordings.errors import StoreError, did_you_mean
 from ..recordings.messages import TOOLS, Request
 from ..recordings.store import Store
 from .delivery import Delivery
 from .egress import Egress
+from .emulating import Emulations, Invented, LiveReads
 from .exchange import Answer, AnswerSource, Client, Exchange
 from .live import Live
 from .refusals import FORBIDDEN, MISS, Refusal, ignore_lines, miss_details
+from .retries import Retries
 from .run import Run, Settings
 from .runs import Runs
 from .signing import check_signing_is_installed
-from .sources import Emulated, Recorded, Stubbed
+from .sources import Recorded, Stubbed
 
 log = logging.getLogger("elsewise")
 
@@ -30,24 +34,28 @@ class Engine:
         self.runs = Runs(store, self.policy, settings, environ)
         self._pace = settings.pace
         self._sources: dict[str, AnswerSource] = {"recorded": Recorded(), "stubbed": Stubbed()}
-        self._to_close: list[Egress | Emulated] = []
+        self._retries = Retries()
+        self._inventors = self._egress = None
+        emulations = Emulations(catalog)
         if self.policy.anything_is_live and any(upstream.sign for upstream in catalog.upstreams.values()):
             check_signing_is_installed()
-        if self.policy.may_use("emulated"):
-            self._sources["emulated"] = emulated = Emulated(store, catalog, environ)
-            self._to_close.append(emulated)
+        if self.policy.may_invent:
+            self._inventors = Inventors(catalog, store, environ, with_model=self.policy.may_use("emulated"))
+            self._sources |= {name: Invented(name, self._inventors, emulations) for name in INVENTING_SOURCES}
         # With nothing live there is no egress at all, so no bug in a policy can reach the network.
         if self.policy.anything_is_live:
-            egress = Egress(catalog.config.max_body)
-            self._sources["live"] = Live(egress)
-            self._to_close.append(egress)
+            self._egress = Egress(catalog.config.max_body)
+            live = Live(self._egress)
+            self._sources["live"] = live if settings.mode == "record" else LiveReads(live, emulations)
 
     async def __aenter__(self) -> Self:
+        if self._inventors and self._inventors.model and (problem := await self._inventors.model.problem()):
+            log.warning("The emulator cannot be used, so only its cached answers will be: %s", problem)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for resource in self._to_close:
-            await resource.close()
+        for resource in filter(None, [self._inventors, self._egress]):
+            await resource.aclose()
 
     async def handle(self, run: Run, request: Request, client: Client) -> None:
         """Raises Refusal for a request that it cannot even store."""
@@ -74,7 +82,7 @@ class Engine:
     async def _serve(self, exchange: Exchange, delivery: Delivery) -> None:
         try:
             try:
-                await delivery.deliver(await self._answer(exchange))
+                await delivery.deliver(await self._retries.answer(exchange, self._answer))
             except Refusal as refusal:
                 log.warning("%s", refusal)
                 reply = refusal.reply(exchange.operation.dialect, exchange.call.request)
@@ -86,8 +94,6 @@ class Engine:
     async def _answer(self, exchange: Exchange) -> Answer:
         passes: dict[str, str] = {}
         for name in exchange.decision.sources:
-            if name not in self._sources:
-                continue
             try:
                 answer = await self._sources[name].answer(exchange)
             except NoAnswer as reason:
@@ -96,6 +102,8 @@ class Engine:
             if answer.note:
                 answer.note = exchange.run.journal.redactor.text(answer.note)
                 log.warning("%s", answer.note)
+            elif name == "stubbed" and passes.keys() - {"recorded"}:
+                answer.note = "\n".join(f"{source}: {why}" for source, why in passes.items() if source != "recorded")
             if name != "recorded" and (playback := exchange.run.playback):
                 playback.note_unrecorded(exchange.call, exchange.operation, answer.reply, stands_in=name == "live")
             return answer

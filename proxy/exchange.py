@@ -5,7 +5,6 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from ..emulator.questions import Question
 from ..policies.policy import Decision
 from ..recordings.calls import Call, Source, State
 from ..recordings.messages import Headers, Reply, Request
@@ -43,6 +42,7 @@ class Answer:
     """A live stream's events, in the batches that they arrive in. May raise Broken."""
     repeated: bool = False
     note: str | None = None
+    accuracy: float | None = None
 
 
 @dataclass
@@ -56,10 +56,6 @@ class Exchange:
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
     miss: Miss | None = None
     was_sent: bool = False
-
-    @property
-    def question(self) -> Question:
-        return Question(self.run.session, self.call.request, self.operation)
 
 
 class AnswerSource(Protocol):

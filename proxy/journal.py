@@ -122,6 +122,7 @@ class Journal:
             return
         if upstream := self.catalog.upstreams.get(name):
             session.upstreams.setdefault(name, {"url": upstream.url, "kind": upstream.kind, "env": upstream.env})
-            session.callers.setdefault(name, self.redactor.fingerprint(request))
+            if session.recording is None:  # a run's own keys are stand-ins for its recording's
+                session.callers.setdefault(name, self.redactor.fingerprint(request))
             self.store.update_session(session)
         self._upstreams_seen.add(name)

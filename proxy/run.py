@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ..policies.policy import Mode, Policy
 from ..policies.unguarded import Guard, sightings
 from ..recordings.calls import Call
-from ..recordings.dialects import Completion
+from ..recordings.dialects import Completion, Dialect
 from ..recordings.messages import Request
 from ..recordings.operations import Operation
 from ..recordings.playback import Playback
@@ -47,6 +47,11 @@ class Run:
         self.playback = playback
         self.summary = Summary(self.session.name, self.session.mode, self.session.recording)
         self.asked_for: set[str] = set()
+        self.tool_calls: list[tuple[Call, Operation]] = []
+        """In the order that they ended: what the run's state is made from."""
+        self.retries: set[Call] = set()
+        self.last_model_call: tuple[Call, Dialect] | None = None
+        self._keeps_state = policy.mode != "record" and (policy.reads_are_live or policy.may_invent)
         self._warnings: set[str] = set()
 
     def begin(self, request: Request, operation: Operation) -> Call:
@@ -57,17 +62,26 @@ class Run:
             self.warn_once(f'{request.upstream!r} looks like a model. If it is, add kind = "model" to its table.')
         call = self.journal.open(request, operation, now())
         for tool_call, tool in self.journal.settle_asks(call, operation):
-            self.summary.count(tool_call)
+            self._count(tool_call, tool)
             # A tool that was trusted on evidence and now went round the proxy is trusted no longer.
             self.guard = replace(self.guard, seen=self.guard.seen | sightings([tool_call]))
             if self.playback:
                 self.playback.note_unrecorded(tool_call, tool, tool_call.reply, stands_in=True)
         return call
 
-    def finish(self, call: Call, completion: Completion | None = None, *, with_chunks: bool = True) -> None:
+    def finish(self, call: Call, operation: Operation, completion: Completion | None, *, with_chunks: bool) -> None:
         call.ended = now()
         self.journal.finish(call, completion, with_chunks=with_chunks)
-        self.summary.count(call)
+        self._count(call, operation)
+
+    def _count(self, call: Call, operation: Operation) -> None:
+        self.summary.count(call, is_retry=call in self.retries)
+        if call.kind == "model" and operation.dialect:
+            self.last_model_call = call, operation.dialect
+        elif call.kind == "tool" and self._keeps_state and call not in self.retries:
+            self.tool_calls.append((call, operation))
+        if call.kind == "tool" and call.usage:
+            self.summary.count_emulator(call.usage, self.policy.catalog.config.price_list().of_call(self.session, call))
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -89,7 +103,7 @@ class Run:
             self.summary.never_made = [describe(entry.call) for entry in missing]
             self.summary.writes_never_made = sum(entry.is_write for entry in missing)
         if self.policy.mode == "record" and self.asked_for:
-            calls = self.journal.store.calls(self.session, kind="tool")
+            calls = self.journal.store.tool_calls(self.session)
             guard = Guard(self.policy.catalog, seen=frozenset(sightings(calls)))
             inferred = guard.inferred()
             links = {call.asked_as: call.request for call in calls if call.asked_as in inferred}

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from ..recordings.calls import Call
+from ..recordings.calls import Call, Usage
 from ..recordings.trees import shorten
 
 
@@ -25,6 +25,8 @@ class Summary:
     """Writes that were answered without being sent."""
     rejected: list[str] = field(default_factory=list)
     unknown_effect: list[str] = field(default_factory=list)
+    emulator_tokens: int = 0
+    emulator_cost: float | None = 0
     ran_in_process: int = 0
     never_made: list[str] = field(default_factory=list)
     writes_never_made: int = 0
@@ -32,16 +34,20 @@ class Summary:
     """The model's tools that were taken, on evidence alone, to act through an HTTP call."""
     unguarded_tools: list[str] = field(default_factory=list)
 
-    def count(self, call: Call) -> None:
+    def count(self, call: Call, *, is_retry: bool) -> None:
         self.sources[call.source] += 1
         self.repeated += call.repeated
         self.ran_in_process += call.door == "in-process"
         if call.source == "rejected":
             self.rejected.append(describe(call))
-        elif call.changes_state and call.source != "live" and not call.failed:
+        elif call.changes_state and call.source != "live" and not (call.failed or is_retry):
             self.held_back.append(describe(call))
         elif call.state == "unknown" and call.changes_state:
             self.unknown_effect.append(describe(call))
+
+    def count_emulator(self, usage: Usage, cost: float | None) -> None:
+        self.emulator_tokens += usage.input + usage.output
+        self.emulator_cost = None if cost is None or self.emulator_cost is None else self.emulator_cost + cost
 
     def fails(self, *, strict: bool) -> bool:
         return bool(self.rejected or (strict and (self.repeated or self.writes_never_made)))

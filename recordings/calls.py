@@ -10,7 +10,9 @@ from .messages import SAFE_METHODS, Reply, Request
 
 Kind = Literal["model", "tool"]
 Effect = Literal["pure", "read", "write"]
-Source = Literal["live", "recorded", "borrowed", "derived", "emulated", "stubbed", "sandbox", "fault", "rejected"]
+Source = Literal[
+    "live", "recorded", "borrowed", "derived", "emulated", "function", "stubbed", "sandbox", "fault", "rejected"
+]
 State = Literal["complete", "incomplete", "aborted", "unknown", "unanswered"]
 """incomplete: the upstream broke off. aborted: the client left. unknown: a write may or may not have
 taken effect. unanswered: the upstream gave no reply, and nothing changed."""
@@ -18,6 +20,8 @@ Door = Literal["http", "name", "in-process"]
 """How a call reached Elsewise. An in-process call did not: it was only seen in the model's traffic."""
 
 REAL_SOURCES = ("live", "recorded")
+INVENTING_SOURCES = ("function", "borrowed", "derived", "emulated")
+"""Those whose accuracy a backtest can measure."""
 RESERVED_NAMES = ("s", "tools", "model", "reads", "_elsewise")
 MAX_NAME_LENGTH = 200
 
@@ -56,12 +60,20 @@ class Call:
     """The name under which the model asked for this tool call."""
     ask_id: str | None = None
     note: str | None = None
+    accuracy: float | None = None
     id: int | None = None
     """Its row in the store, once saved."""
 
     @property
     def label(self) -> str:
         return self.tool or str(self.request)
+
+    @property
+    def accuracy_label(self) -> float | str | None:
+        """Its source's measured accuracy for its tool; None for a source that has none to measure."""
+        return (
+            None if self.source not in INVENTING_SOURCES else "unmeasured" if self.accuracy is None else self.accuracy
+        )
 
     @property
     def changes_state(self) -> bool:

@@ -74,7 +74,7 @@ class Footprint:
 
     @classmethod
     def of(cls, request: Request, operation: Operation, reply: Reply | None = None) -> "Footprint":
-        """Give a write's reply too: it names the record that the write made."""
+        """A reply adds the record that a write made, or the records that a read listed."""
         segments = [] if request.tool_name else [part for part in decoded_path(request.path).split("/") if part]
         while segments and _PATH_PREFIX.fullmatch(segments[0]):
             del segments[0]
@@ -87,7 +87,10 @@ class Footprint:
             else:
                 collection = singular(part.lower())
         ids |= _ids_in([request.query_fields, request.content.value], collection)
-        if reply is not None:
+        if reply is not None and operation.effect != "write":
+            listed = ((path, leaf) for path, leaf in leaves(reply.value) if len(path) > 1 and path[-1] == "id")
+            ids |= {found for path, leaf in listed for found in _ids("id", leaf, collection)}
+        elif reply is not None:
             for record in (top := as_dict(reply.value), *filter(lambda item: isinstance(item, dict), top.values())):
                 for name, value in record.items():
                     if words(name)[-1:] == ["id"]:

@@ -6,7 +6,6 @@ from itertools import takewhile
 
 from .calls import Call
 from .echoes import Echoes
-from .footprints import Footprint
 from .jsonrpc import with_ids_of
 from .matching import Key, may_stand_for
 from .messages import Reply, Request
@@ -43,8 +42,7 @@ class Playback:
                 if may_stand_for(recorded.secrets, key.secrets, self.recording.placeholders)
             ]
             if equal:
-                footprint = Footprint.of(as_recorded or request, operation) if operation.kind == "tool" else None
-                hit = self._choose(equal, key, footprint)
+                hit = self._choose(equal, key)
                 if isinstance(hit, Miss):
                     return hit
                 return replace(
@@ -66,7 +64,7 @@ class Playback:
     def never_made(self) -> list[Entry]:
         return [entry for entry in self.recording.entries if entry.can_be_served and entry not in self._used]
 
-    def _choose(self, equal: list[tuple[Entry, Key]], key: Key, footprint: Footprint | None) -> Hit | Miss:
+    def _choose(self, equal: list[tuple[Entry, Key]], key: Key) -> Hit | Miss:
         servable = [pair for pair in equal if pair[0].can_be_served]
         if not servable:
             entry = equal[0][0]
@@ -82,7 +80,7 @@ class Playback:
             used.sort(key=lambda pair: pair[1].secrets != bound.secrets)
         stale = None
         for entry, recorded in unused + used:
-            if reason := self._why_stale(entry, footprint):
+            if reason := self._why_stale(entry):
                 stale = stale or Miss("stale", f"Recorded {entry} is stale: {reason}.", entry)
                 continue
             self._stood_for[credentials] = recorded
@@ -103,10 +101,11 @@ class Playback:
         self._echoes.learn(recorded.masked, key.masked)
         return Hit(entry, self._echoes.for_run(entry.call.reply), repeated)
 
-    def _why_stale(self, entry: Entry, footprint: Footprint | None) -> str | None:
-        if self._any_order or footprint is None or entry.call.effect == "pure":
-            return None
+    def _why_stale(self, entry: Entry) -> str | None:
         call = entry.call
+        if self._any_order or call.kind == "model" or call.effect == "pure":
+            return None
+        footprint = entry.footprint
         made = Counter(write.key.digest for write in self._writes)
         required: Counter[bytes] = Counter()
         optional: Counter[bytes] = Counter()

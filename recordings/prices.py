@@ -63,9 +63,7 @@ class Prices:
         billed = [
             call
             for call in calls
-            if call.kind == "model"
-            and call.request.method == "POST"
-            and (call.usage or (call.reply and not call.failed))
+            if call.usage or (call.kind == "model" and call.request.method == "POST" and call.reply and not call.failed)
         ]
         costs = [self.of_call(session, call) for call in billed]
         return None if None in costs else sum(cost or 0 for cost in costs)

@@ -9,6 +9,7 @@ from .calls import Call, Session
 from .credentials import SECRET_PLACEHOLDER, RedactionRules
 from .dialects import CHAT
 from .footprints import Footprint
+from .idempotency import retries
 from .masks import Mask
 from .matching import Key, conversation_key, named_key, request_key
 from .messages import TRANSCRIPT, Request
@@ -27,10 +28,12 @@ class Entry:
     call: Call
     operation: Operation
     key: Key
+    is_retry: bool = False
+    """It repeats an earlier write's idempotency key, and so gets that write's answer."""
 
     @property
     def can_be_served(self) -> bool:
-        return self.call.reply is not None and self.call.source != "rejected"
+        return self.call.reply is not None and self.call.source != "rejected" and not self.is_retry
 
     @property
     def is_write(self) -> bool:
@@ -68,6 +71,9 @@ class Recording:
             redactor = Redactor(session.salt, rules)
             calls = [replace(call, request=redactor.request(call.request)) for call in calls]
         self.entries = [make_entry(at, call, identify(call.request), rules) for at, call in enumerate(calls, 1)]
+        retried = retries(entry.call for entry in self.entries)
+        for entry in self.entries:
+            entry.is_retry = entry.call in retried
         self.writes = [entry for entry in self.entries if entry.is_write]
         self.index: Index = defaultdict(list)
         self._turns = [entry for entry in self.entries if entry.call.request.upstream == TRANSCRIPT]

@@ -59,6 +59,7 @@ MIGRATIONS = [
         asked_as TEXT,
         ask_id TEXT,
         note TEXT,
+        accuracy REAL,
         upstream TEXT NOT NULL,
         method TEXT NOT NULL,
         path TEXT NOT NULL,
@@ -76,6 +77,22 @@ MIGRATIONS = [
         at REAL NOT NULL,
         data BLOB NOT NULL,
         PRIMARY KEY (call_id, position)
+    );
+    CREATE TABLE accuracy (
+        family TEXT NOT NULL,
+        tool TEXT NOT NULL,
+        source TEXT NOT NULL,
+        right_answers INTEGER NOT NULL,
+        wrong_answers INTEGER NOT NULL,
+        PRIMARY KEY (family, tool, source)
+    );
+    CREATE TABLE emulations (
+        digest TEXT PRIMARY KEY,
+        family TEXT NOT NULL,
+        model TEXT NOT NULL,
+        status INTEGER NOT NULL,
+        headers TEXT NOT NULL,
+        body BLOB NOT NULL
     )
     """,
 ]

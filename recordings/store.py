@@ -21,7 +21,6 @@ _FIXES = {
     sqlite3.SQLITE_NOTADB: "It is not an Elsewise store; choose another file with --store.",
     sqlite3.SQLITE_CORRUPT: "Restore a backup, or salvage it with the sqlite3 command `.recover`.",
 }
-_REAL_SESSIONS = "sessions.family = ? AND sessions.mode IN ('record', 'import', 'shadow')"
 
 
 class Store:
@@ -30,7 +29,7 @@ class Store:
         with self._errors():
             self._db = schema.connect(path)
         self._log_needs_wiping = False
-        self.salt: str = self._query("SELECT value FROM settings WHERE name = 'salt'")[0][0]
+        self.salt: str = self.query("SELECT value FROM settings WHERE name = 'salt'")[0][0]
 
     def __enter__(self) -> Self:
         return self
@@ -69,7 +68,7 @@ class Store:
 
     def free_name(self, wanted: str) -> str:
         names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
-        return next(name for name in names if not self._query("SELECT 1 FROM sessions WHERE name = ?", name))
+        return next(name for name in names if not self.query("SELECT 1 FROM sessions WHERE name = ?", name))
 
     def find(self, name: str) -> Session | None:
         return next(iter(self._sessions("name = ?", name)), None)
@@ -80,7 +79,7 @@ class Store:
     def session(self, name: str) -> Session:
         if session := self.find(name):
             return session
-        names = [row[0] for row in self._query("SELECT name FROM sessions ORDER BY id DESC LIMIT 2000")]
+        names = [row[0] for row in self.query("SELECT name FROM sessions ORDER BY id DESC LIMIT 2000")]
         raise UsageError(
             f"No session named {name!r} in {self.path}.{did_you_mean(name, names)} `elsewise ls` lists them."
         )
@@ -88,20 +87,27 @@ class Store:
     def sessions(self) -> list[Session]:
         return self._sessions("1")
 
-    def real_sessions(self, family: str) -> list[Session]:
-        """Those of a family that can hold answers from a real system."""
-        return self._sessions(_REAL_SESSIONS, family)
+    def real_sessions(self, family: str) -> list[tuple[Session, int]]:
+        """Those of a family that can hold answers from a real system, each with its number of calls."""
+        rows = self.query(
+            "SELECT *, (SELECT count(*) FROM calls WHERE session_id = sessions.id) AS call_count FROM sessions"
+            " WHERE family = ? AND mode IN ('record', 'import', 'shadow') ORDER BY id",
+            family,
+        )
+        return [(row_session(row), row["call_count"]) for row in rows]
 
     def call_counts(self) -> dict[int, int]:
-        return dict(map(tuple, self._query("SELECT session_id, count(*) FROM calls GROUP BY session_id")))
+        return dict(map(tuple, self.query("SELECT session_id, count(*) FROM calls GROUP BY session_id")))
 
     def run_count(self, recording: str) -> int:
-        return self._query("SELECT count(*) FROM sessions WHERE recording = ?", recording)[0][0]
+        return self.query("SELECT count(*) FROM sessions WHERE recording = ?", recording)[0][0]
 
     def remove(self, names: Sequence[str]) -> None:
         with self.transaction():
             for session in [self.session(name) for name in names]:
                 self._db.execute("DELETE FROM sessions WHERE id = ?", [session.id])
+                if session.recording is None:  # a model's cached answers may quote it
+                    self._db.execute("DELETE FROM emulations WHERE family = ?", [session.family])
         self.wipe_log()
 
     def wipe_log(self, *, wait: bool = False) -> None:
@@ -112,9 +118,9 @@ class Store:
         if self._db.in_transaction:
             self._log_needs_wiping = True
             return
-        self._query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000 * wait}")
-        self._log_needs_wiping = bool(self._query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
-        self._query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000}")
+        self.query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000 * wait}")
+        self._log_needs_wiping = bool(self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
+        self.query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000}")
 
     def save_call(self, session: Session, call: Call, *, with_chunks: bool = True) -> None:
         """Insert the call, or bring its row up to date."""
@@ -136,9 +142,17 @@ class Store:
             self._insert_chunks(call.id, len(call.reply.chunks), chunks)
         call.reply.chunks += chunks
 
-    def calls(self, session: Session, *, kind: str | None = None) -> list[Call]:
+    def calls(self, session: Session) -> list[Call]:
         """In the order that they began."""
-        return self._calls("session_id = ? AND kind = coalesce(?, kind)", session.id, kind)
+        return self._calls("session_id = ?", session.id)
+
+    def tool_calls(self, session: Session) -> list[Call]:
+        return self._calls("session_id = ? AND kind = 'tool'", session.id)
+
+    def call_number(self, call: Call) -> int:
+        """Its place in its session, from 1."""
+        sql = "SELECT count(*) FROM calls, calls AS this WHERE this.id = ? AND calls.session_id = this.session_id"
+        return self.query(f"{sql} AND (calls.started, calls.id) <= (this.started, this.id)", call.id)[0][0]
 
     def calls_holding(self, session: Session, data: bytes) -> list[Call]:
         return self._calls(
@@ -159,13 +173,13 @@ class Store:
         )
 
     def _sessions(self, where: str, *values: Any) -> list[Session]:
-        return [row_session(row) for row in self._query(f"SELECT * FROM sessions WHERE {where} ORDER BY id", *values)]
+        return [row_session(row) for row in self.query(f"SELECT * FROM sessions WHERE {where} ORDER BY id", *values)]
 
     def _calls(self, where: str, *values: Any) -> list[Call]:
         # The calls are read first, so a call that another process is finishing never lacks its chunks.
-        rows = self._query(f"SELECT * FROM calls WHERE {where} ORDER BY started, id", *values)
+        rows = self.query(f"SELECT * FROM calls WHERE {where} ORDER BY started, id", *values)
         chunks = defaultdict(list)
-        for call_id, at, data in self._query(
+        for call_id, at, data in self.query(
             f"SELECT call_id, at, data FROM chunks WHERE call_id IN (SELECT id FROM calls WHERE {where})"
             " ORDER BY call_id, position",
             *values,
@@ -187,7 +201,7 @@ class Store:
         rows = [(call_id, position, at, body_column(data)) for position, (at, data) in enumerate(chunks, first)]
         self._db.executemany("INSERT INTO chunks VALUES (?, ?, ?, ?)", rows)
 
-    def _query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+    def query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._errors():
             return self._db.execute(sql, [storable(value) for value in values]).fetchall()
 

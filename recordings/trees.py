@@ -51,6 +51,14 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
+def objects(value: Any) -> Iterator[dict[str, Any]]:
+    """Every object, the value itself included."""
+    if isinstance(value, dict):
+        yield value
+    for _, child in children(value):
+        yield from objects(child)
+
+
 def scalar_text(value: Any) -> str:
     """A value as it would read in a URL or a sentence: text as it is, anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

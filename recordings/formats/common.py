@@ -64,11 +64,12 @@ class CallFacts(Record):
     asked_as: str | None = None
     ask_id: str | None = None
     note: str | None = None
+    accuracy: float | None = None
 
     @classmethod
     def dump(cls, call: Call) -> dict[str, Any]:
         values = {name: getattr(call, name) for name in CALL_FIELDS if name in cls.model_fields}
-        return {name: value for name, value in values.items() if value} | (
+        return {name: value for name, value in values.items() if value is not None and value is not False} | (
             {"usage": asdict(call.usage)} if call.usage else {}
         )
 

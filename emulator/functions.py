@@ -1,0 +1,89 @@
+"""The source `function`: the user's own Python, for tools that they know better than any rule."""
+
+import asyncio
+import importlib
+import inspect
+import runpy
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+from ..recordings.errors import UsageError
+from ..recordings.messages import Reply
+from .acts import Act, Record, Ref
+from .emulation import Emulation
+from .questions import NoAnswer
+from .state import State
+
+Function = Callable[[Record, "RunState"], Any]
+
+
+class ToolError(Exception):
+    """Raise it from a tool's function to answer with a failure."""
+
+    def __init__(self, reply: Any, status: int = 400) -> None:
+        super().__init__(reply)
+        self.reply, self.status = reply, status
+
+
+class RunState:
+    """The records and writes of one run, as a tool's function sees them.
+
+    `kind` is needed only with short numeric ids, to tell order 7 from user 7: `state.get(7, "order")`.
+    """
+
+    def __init__(self, state: State, edits: dict[Ref, Record | None]) -> None:
+        self._state, self._edits = state, edits
+        self.writes: list[Record] = deepcopy(
+            [{"tool": write.tool, "arguments": write.arguments, "reply": write.value} for write in state.writes]
+        )
+        """The run's successful writes so far, each with `tool`, `arguments` and `reply`."""
+
+    def get(self, id: str | int, kind: str = "") -> Record | None:
+        """A copy of the record as it is now; None if it is unknown or deleted."""
+        ref = Ref.of(kind, id)
+        return deepcopy(self._edits[ref] if ref in self._edits else self._state.get(ref))
+
+    def put(self, id: str | int, record: Record, kind: str = "") -> None:
+        """Later calls see this record. The one that the function returns needs no `put`."""
+        self._edits[Ref.of(kind, id)] = deepcopy(record)
+
+    def delete(self, id: str | int, kind: str = "") -> None:
+        self._edits[Ref.of(kind, id)] = None
+
+
+def load_function(tool: str, reference: str) -> Function:
+    where, _, name = reference.rpartition(":")
+    try:
+        names = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
+        inspect.signature(names[name]).bind({}, None)
+    except Exception as error:
+        problem = f"{where} has no {name}" if isinstance(error, KeyError) else f"{type(error).__name__}: {error}"
+        raise UsageError(
+            f'tools.{tool}.function: {problem}. It must name a function of (arguments, state), as in "tools.py:{tool}".'
+        ) from None
+    return names[name]
+
+
+def _as_reply(value: Any, status: int) -> Reply:
+    return Reply.of_text(value, status) if isinstance(value, str) else Reply.of_json(value, status)
+
+
+async def call_function(function: Function, act: Act, emulation: Emulation) -> Reply:
+    edits: dict[Ref, Record | None] = {}
+    try:
+        try:
+            # In a thread, so that a slow one blocks no other call.
+            value = await asyncio.to_thread(function, deepcopy(act.arguments), RunState(emulation.state, edits))
+            value = await value if inspect.isawaitable(value) else value
+        except ToolError as error:
+            return _as_reply(error.reply, error.status)
+        if value is None:
+            raise NoAnswer("it returned None")
+        reply = _as_reply(value, 200)
+    except NoAnswer:
+        raise
+    except Exception as error:
+        raise NoAnswer(f"it failed with {type(error).__name__}: {error}") from error
+    emulation.edits[act.entry.key.digest] = edits
+    return reply

@@ -1,0 +1,129 @@
+"""The sources that need the run's state or other sessions: they bring the emulator to the engine."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from ..emulator.acts import Act
+from ..emulator.emulation import Emulation
+from ..emulator.history import Archive, Trace, make_act
+from ..emulator.inventors import Inventors, Question
+from ..emulator.knowledge import Knowledge
+from ..emulator.questions import NoAnswer
+from ..policies.catalog import Catalog
+from ..recordings.calls import Source
+from ..recordings.findings import Accuracies, load_accuracies
+from ..recordings.trees import as_dict
+from .exchange import Answer, AnswerSource, Exchange
+from .run import Run, now
+
+
+@dataclass
+class _Progress:
+    traces: list[Trace]
+    accuracies: Accuracies
+    emulation: Emulation | None = None
+    observed: int = 0
+
+
+class Emulations:
+    """Each run's emulation is built when a call first needs it, so a run that never misses pays nothing."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._archive = Archive(catalog)
+        self._knowledge = lru_cache(maxsize=16)(Knowledge)
+        self._progress = WeakKeyDictionary[Run, _Progress]()
+        self._loading = asyncio.Lock()
+
+    async def of(self, run: Run) -> Emulation:
+        """Up to date with every call that the run has finished."""
+        async with self._loading:
+            if run not in self._progress:
+                traces = await asyncio.to_thread(self._traces, run)
+                self._progress[run] = _Progress(traces, load_accuracies(run.journal.store, run.session.family))
+        progress, catalog = self._progress[run], run.policy.catalog
+        # A run's caller shows only as it uses each upstream, so what it may see can narrow.
+        knowledge = self._knowledge(tuple(t for t in progress.traces if t.is_visible_to(run.session.callers, catalog)))
+        if progress.emulation is None or progress.emulation.knowledge.traces != knowledge.traces:
+            progress.emulation, progress.observed = Emulation(knowledge, is_live=run.policy.reads_are_live), 0
+        for call, operation in run.tool_calls[progress.observed :]:
+            progress.emulation.observe(make_act(catalog, call, operation))
+        progress.observed = len(run.tool_calls)
+        return progress.emulation
+
+    def accuracy(self, run: Run, tool: str, source: str) -> float | None:
+        measured = self._progress[run].accuracies.get((tool, source))
+        return measured and round(measured.share, 4)
+
+    def _traces(self, run: Run) -> list[Trace]:
+        traces = self._archive.traces(run.session.family, without=run.session)
+        recording = run.playback and run.playback.recording
+        if recording and all(trace.session.id != recording.session.id for trace in traces):  # as from a file
+            traces.append(Trace.of(run.policy.catalog, recording.session, [entry.call for entry in recording.entries]))
+        return traces
+
+
+def _act(exchange: Exchange) -> Act:
+    return make_act(exchange.run.policy.catalog, exchange.call, exchange.operation)
+
+
+def _clock(run: Run) -> float:
+    """A replay's clock follows its recording, so that a rerun makes up the same times."""
+    if run.playback is None:
+        return now()
+    session = run.playback.recording.session
+    return (session.ended or session.started) + len(run.tool_calls)
+
+
+class Invented:
+    def __init__(self, source: Source, inventors: Inventors, emulations: Emulations) -> None:
+        self._source: Source = source
+        self._inventors, self._emulations = inventors, emulations
+
+    async def answer(self, exchange: Exchange) -> Answer:
+        run, act = exchange.run, _act(exchange)
+        emulation = await self._emulations.of(run)
+        accuracy = self._emulations.accuracy(run, act.tool, self._source)
+        catalog = run.policy.catalog
+        least = catalog.setting(exchange.operation, "min_accuracy")
+        least = catalog.config.min_accuracy if least is None else least
+        if self._source != "function" and (accuracy or 0) < least:
+            measured = "unmeasured; run `elsewise backtest`" if accuracy is None else f"{accuracy:g}"
+            raise NoAnswer(f"min_accuracy is {least:g}, and its accuracy for this tool is {measured}")
+        definitions = {}
+        if self._source == "emulated" and run.last_model_call:
+            call, dialect = run.last_model_call
+            definitions = {
+                tool["function"]["name"]: tool for tool in dialect.tools(as_dict(call.request.content.value))
+            }
+        question = Question(act, emulation, run.session, exchange.call, _clock(run), definitions)
+        reply, _ = await self._inventors.answer(self._source, question)
+        return Answer(self._source, reply, accuracy=accuracy)
+
+
+class LiveReads:
+    """Outside record: live, but showing the run's held-back writes."""
+
+    def __init__(self, live: AnswerSource, emulations: Emulations) -> None:
+        self._live, self._emulations = live, emulations
+
+    async def answer(self, exchange: Exchange) -> Answer:
+        run = exchange.run
+        if exchange.operation.kind == "model" or not run.summary.held_back:
+            return await self._live.answer(exchange)
+        act, emulation = _act(exchange), await self._emulations.of(run)
+        if emulation.is_private(act):
+            try:
+                return Answer("derived", emulation.derive(act, _clock(run))[0])
+            except NoAnswer as reason:
+                raise NoAnswer(
+                    f"it names an id that exists only in this run, so it is not sent; and {reason}"
+                ) from None
+        answer = await self._live.answer(exchange)
+        if answer.rest is not None or answer.state != "complete":
+            return answer
+        read = make_act(run.policy.catalog, replace(exchange.call, reply=answer.reply), exchange.operation)
+        # Once changed, it is no longer what the live system said, and must not be labelled or learned from as such.
+        laid = (await self._emulations.of(run)).over_live(read)
+        return Answer("derived", laid) if laid else answer
