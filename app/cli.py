@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..recordings.errors import ElsewiseError
-from . import policy_commands, run_commands, session_commands
+from . import emulation_commands, policy_commands, run_commands, session_commands
 from .demo.command import demo
 from .terminal import log_to_terminal, say
 
@@ -39,6 +39,8 @@ class _Elsewise(click.Group):
         session_commands.import_,
         session_commands.export,
         policy_commands.policy,
+        emulation_commands.backtest,
+        emulation_commands.rules,
     ],
 )
 @click.version_option(package_name="elsewise", prog_name="elsewise")

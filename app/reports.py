@@ -41,6 +41,8 @@ def summary_text(summary: Summary) -> str:
         lines.append("  Nothing reached the proxy. Does the agent take its base URL from the environment?")
     if summary.ran_in_process:
         lines.append(f"  tools that ran inside the agent: {summary.ran_in_process}")
+    if summary.emulator_tokens:
+        lines.append(f"  emulator: {summary.emulator_tokens} tokens, cost {dollars(summary.emulator_cost)}")
     if summary.repeated:
         lines.append(f"  replies repeated: {summary.repeated}")
     lines += _listed("writes held back", summary.held_back)
@@ -97,6 +99,8 @@ def _call_heading(call: "View") -> str:
         title = " ".join(filter(None, [call["tool"], route]))
         facts = [call["effect"] if call["declared"] else "undeclared", "in the agent" * (call["door"] == "in-process")]
     facts += [call["source"], "repeated" * call["repeated"], _STATES.get(call["state"], "")]
+    if call["accuracy"] is not None:
+        facts.append(f"accuracy {call['accuracy']}")
     if call["status"] not in (200, None) or call["failed"]:
         facts.append(f"status {call['status']}" if call["status"] != 200 else "failed")
     if usage := call["usage"]:
@@ -126,7 +130,7 @@ def conversation_text(session: "View", *, full: bool) -> str:
             lines += _message_lines(call["message"], full)
         if call["note"]:
             lines.append(_block("note", call["note"], full=True))
-        elif call["result"] not in (None, ""):
+        if call["result"] not in (None, "") and call["source"] != "rejected":
             lines.append(_block("result", call["result"], full))
     return "\n".join([*lines, *unseen(session["last_messages"])])
 

@@ -35,6 +35,7 @@ def _call_view(call: Call, cost: float | None) -> View:
         "status": call.reply and call.reply.status,
         "usage": usage and {"input": usage.input, "output": usage.output},
         "usage_details": usage and {name: getattr(usage, name) for name in ("cache_read", "cache_write", "reasoning")},
+        "accuracy": call.accuracy_label,
         "cost": cost,
         "latency": round(call.ended - call.started, 4),
         "upstream": request.upstream,

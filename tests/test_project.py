@@ -11,7 +11,7 @@ from elsewise.policies import config
 from elsewise.policies.loading import parse_config
 from support import ROOT
 
-LAYERS = ["recordings", "policies", "emulator", "proxy", "app"]
+LAYERS = ["recordings", "policies", "emulator", "proxy", "experiments", "app"]
 SOURCES = [path for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MANUAL = "\n".join(page.read_text() for page in PAGES)

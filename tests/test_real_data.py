@@ -3,12 +3,14 @@
 import base64
 import json
 import re
+import subprocess
+import sys
 from urllib.parse import unquote, urlsplit
 
 import httpx
 import openai
 from aiohttp import web
-from support import shared_data, source_of
+from support import ROOT, shared_data, source_of
 
 
 def har_entries():
@@ -126,3 +128,15 @@ def test_every_airline_run_replays_to_its_end_with_a_plain_tool_loop(lab):
     assert (turns, results) == (1827, 870)
     assert all(not each.fails(strict=True) and not each.never_made for each in lab.running.summaries)
     assert sum(each.sources.total() for each in lab.running.summaries) == turns + results
+
+
+def test_the_divergence_benchmark_meets_its_targets():
+    command = [
+        sys.executable,
+        ROOT / "benchmarks" / "divergence.py",
+        shared_data("airline/transcripts.jsonl"),
+        "--json",
+    ]
+    score = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    assert (score["calls"], score["runs"]) == (604, 105)
+    assert score["right"] >= 0.7 * 604 and score["wrong"] <= 0.01 * 604 and score["perfect_runs"] >= 105 / 2

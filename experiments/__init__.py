@@ -1,0 +1,1 @@
+"""Measurements of what replay and emulation can be believed for."""
