@@ -69,11 +69,13 @@ class Scope:
         records = {f"record({name})": record for name, ref in named if (record := state.get(ref)) is not None}
         rows_so_far = state.rows.count
 
+        found: dict[str, list[list[Record]]] = {}
+
         def rows(item: Any) -> list[list[Record]]:
-            return [
-                state.rows.matching(item, rows_so_far),
-                state.baseline.rows.matching(item) if state.baseline else [],
-            ]
+            if (key := repr(item)) not in found:
+                elsewhere = state.baseline.rows.matching(item) if state.baseline else []
+                found[key] = [state.rows.matching(item, rows_so_far), elsewhere]
+            return found[key]
 
         existing = frozenset(name for name, ref in act.refs.items() if state.exists(ref))
         return cls(act, {"arguments": act.arguments, **records}, existing, rows, state.ids(), len(state.writes))
@@ -117,6 +119,10 @@ def combined(text: str, evaluate: Callable[[Scope], Any], parts: Iterable[Expr])
     return Expr(text, evaluate, uses_item=any(part.uses_item for part in parts))
 
 
+def _has(value: Any, path: Path) -> bool:
+    return not path or (isinstance(value, dict) and path[0] in value and _has(value[path[0]], path[1:]))
+
+
 def _at(value: Any, path: Path) -> Any:
     for name in path:
         if not isinstance(value, dict) or name not in value:
@@ -141,14 +147,9 @@ def look_up(path: Path, by_argument: str | None = None) -> Expr:
     def evaluate(scope: Scope) -> Any:
         full = (*path, scalar_text(scope.act.arguments.get(by_argument))) if by_argument else path
         for rows in scope.rows(scope.roots["item"]):
-            values = {}
-            for row in rows:
-                try:
-                    values[canonical(_at(row, full))] = _at(row, full)
-                except Unknown:
-                    continue
-            if len(values) == 1:
-                return values.popitem()[1]
+            values = [_at(row, full) for row in rows if _has(row, full)]
+            if values and all(value == values[0] for value in values):
+                return values[0]
             if values:
                 break
         raise NotLookedUp(f"no read has shown one {'.'.join(full)} for {shorten(scalar_text(scope.roots['item']))}")
