@@ -176,7 +176,7 @@ def test_another_callers_examples_are_shown_only_if_the_upstream_shares(lab, api
 @pytest.mark.timeout(3600)
 def test_a_real_model_gives_well_formed_answers(lab):
     """Prints the model's score. It asserts only that the path works: a small model is often wrong."""
-    url, model = os.environ["ELSEWISE_TEST_MODEL_URL"], os.environ.get("ELSEWISE_TEST_MODEL", "local")
+    url, model = os.environ["LOCAL_MODEL_URL"], os.environ.get("LOCAL_MODEL", "local")
     emulator = f'[emulator]\nbase_url = "{url}"\nmodel = "{model}"\ntimeout = 600\nmax_prompt_tokens = 1000\n'
     policy = (ROOT / "benchmarks" / "airline.toml").read_text().replace("calculator", f"{ROOT}/benchmarks/calculator")
     lab.configure(emulator + policy)
