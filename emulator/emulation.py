@@ -77,7 +77,11 @@ class Emulation:
         """Whether a read names something that only this run knows of, or has deleted, and so must not go live."""
         texts = [scalar_text(leaf) for _, leaf in leaves(act.arguments)] + act.call.request.path.split("/")
         invented = self.state.invented
-        names_one = any(each == text or (len(each) >= 6 and each in text) for each in invented for text in texts)
+        names_one = not invented.isdisjoint(act.refs.values()) or any(
+            ref.id in text if len(ref.id) >= 6 else ref.id == text and not ref.noun
+            for ref in invented
+            for text in texts
+        )
         return names_one or bool(act.target and self.state.is_deleted(act.target))
 
     def over_live(self, read: Act) -> Reply | None:

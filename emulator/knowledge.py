@@ -7,9 +7,9 @@ from functools import cached_property
 from ..recordings.trees import canonical
 from .acts import Act, Record, Ref, are_alike
 from .history import Trace, state_for
+from .learning.cases import Case, Cases
 from .learning.expressions import Scope
 from .learning.rules import Rule, learn, split_by_outcome
-from .learning.synthesis import Case, Cases
 from .questions import NoAnswer
 from .state import Rows, State
 

@@ -11,9 +11,9 @@ from ..recordings.trees import as_dict, leaves, shorten
 from . import shapes
 from .acts import Act, Record, are_alike
 from .emulation import Emulation, reply_like
+from .learning.cases import Case
 from .learning.expressions import Scope
 from .learning.rules import split_by_outcome
-from .learning.synthesis import Case
 from .questions import NoAnswer
 from .shapes import Schema
 

@@ -66,7 +66,7 @@ class State:
         self.rows = Rows()
         self.writes: list[Act] = []
         self.changes: dict[Ref, Change] = {}
-        self.invented: set[str] = set()
+        self.invented: set[Ref] = set()
         """Ids that exist only in this run."""
         self.understood: set[Act] = set()
         """The writes that are known to have made, changed or deleted some record."""
@@ -171,7 +171,7 @@ class State:
         self.changes[main.ref].is_created = True
         self.changes[main.ref].parents = frozenset(act.refs.values())
         if act.call.source not in REAL_SOURCES and main.ref not in act.refs.values():
-            self.invented.add(main.ref.id)
+            self.invented.add(main.ref)
 
     def _assign(self, act: Act, target: Ref, before: Record | None) -> None:
         fields = {name: value for name, value in act.arguments.items() if act.refs.get(name) != target}

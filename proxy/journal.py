@@ -33,7 +33,7 @@ class Journal:
         call = operation.new_call(self.redactor.request(request))
         call.started = call.ended = started
         self._scrub()
-        self._secrets_known_at_open[call] = self.redactor.secrets_known
+        self._secrets_known_at_open[call] = len(self.redactor.vault)
         self._note_upstream(call.request)
         return call
 
@@ -71,7 +71,7 @@ class Journal:
             self._asks.asked(asks, call)
 
     def save(self, call: Call, *, with_chunks: bool = True) -> None:
-        if self._secrets_known_at_open.get(call, self.redactor.secrets_known) != self.redactor.secrets_known:
+        if self._secrets_known_at_open.get(call, len(self.redactor.vault)) != len(self.redactor.vault):
             call.request = self.redactor.request(call.request)
         self.store.save_call(self.session, call, with_chunks=with_chunks)
         self._has_saved = True
@@ -108,7 +108,7 @@ class Journal:
 
     def _scrub(self) -> None:
         """A value that gave no sign of being a credential until it was used as one."""
-        news = self.redactor.take_news()
+        news = self.redactor.vault.take_news()
         secrets = news[:_MOST_SCRUBBED] if self._has_saved else []
         calls = {call.id: call for secret in secrets for call in self.store.calls_holding(self.session, secret)}
         for call in calls.values():

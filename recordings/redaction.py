@@ -1,16 +1,14 @@
 """Replace credentials and the user's patterns with placeholders, and leave every other byte as it was."""
 
 import base64
-import hmac
 import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
-from .bodies import json_bytes, json_or
+from .bodies import json_bytes
 from .credentials import (
     HIDDEN_PREFIX,
     KEY_FORMATS,
@@ -20,87 +18,39 @@ from .credentials import (
     SECRET_PREFIX,
     Place,
     RedactionRules,
-    is_distinctive,
 )
 from .messages import Chunk, Headers, Reply, Request
+from .secret_syntax import (
+    COMMAND_SETTINGS,
+    COOKIE,
+    JSON_LIKE,
+    JSON_SCALAR,
+    LOGIN_COOKIE,
+    NAMED_LIST_OR_NUMBER,
+    NAMED_VALUES,
+    SCHEME,
+    TOKENS,
+    URL_PASSWORD,
+    swap_value,
+    unescape,
+)
 from .streams import edit_payload
 from .trees import as_text, leaves
-
-# Letters only, so that a pattern for digits never finds a placeholder.
-_HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
-_SCHEME = re.compile(r"(?:Bearer|Basic|Token|Bot|Api-?Key|Key) +", re.IGNORECASE)
-_COOKIE = re.compile(r"([^=;\s]+)=([^;]+)")
-_LOGIN_COOKIE = re.compile("sess|sid|token|auth|jwt|key|secret", re.IGNORECASE)
-_TOKENS = [re.compile(r"[\w-]{8,}"), re.compile(r"[\w.~+/=-]{8,}"), re.compile(r"[^\s\"'\\]{8,}")]
-_COMMAND_SETTINGS = [
-    re.compile(rf"(?<![\w-]){name}['\"]?(?P<value>[^\s\0'\"&-][^\s\0'\"&]*+)")
-    for name in (r"(?P<name>--?[\w-]++)[ \0]", r"(?P<name>[\w-]++)=", r"(?P<name>[\w-]++): (?:Bearer |Basic )?")
-]
-_JSON_SCALAR = re.compile(r'"(?:[^"\\]|\\.)*+(?:"|\\?\Z)|(?<=[:\[,\s])-?\d[\d.eE+-]*+(?=\s*[,\]}])')
-_JSON_LIKE = re.compile(rb"\s*(?:[{\[\"]|(?:event|data|id):)")
-
-
-def _unescape(text: str) -> str:
-    return as_text(json_or(f'"{text}"', text)) if "\\" in text else text
-
-
-_NAME = r"(?P<name>[\w.%\[\]-]{1,64}+)"
-# A line of a .env or YAML file, also inside a JSON string. The value must not look like a word, a type or a call.
-_SETTING_LINE = (
-    rf"(?:^|\\n)[ \t]*+(?:export )?{_NAME}(?:=|: )(?:\\?\"|')?(?=[\w~+/=@!-]*[\d!@])(?P<value>[\w.~+/=@!-]{{8,}}+)"
-    r"(?=(?:\\?\"|')?(?:\r?$|\\[nr])|\")"
-)
-_NAMED_LIST_OR_NUMBER = re.compile(
-    rf'"{_NAME}"\s*:\s*(?P<value>\[(?:\s*"(?:[^"\\]|\\.)++"\s*,?)++\s*\]|\d{{4,}}+(?![.eE]))'
-)
-# The ways that text gives a value a name, each with how its value is decoded.
-_NAMED_VALUES: list[tuple[re.Pattern[str], Place, Callable[[str], str]]] = [
-    (re.compile(rf'"{_NAME}"\s*:\s*(?:\{{\s*"value"\s*:\s*)?"(?P<value>(?:[^"\\]|\\.)++)"'), "body", _unescape),
-    (
-        re.compile(rf'\\"{_NAME}\\"\s*:\s*\\"(?P<value>(?:[^"\\]|\\\\\\.|\\\\[^\\"]|\\[^\\"])++)\\"'),
-        "body",
-        lambda text: _unescape(_unescape(text)),
-    ),
-    (re.compile(rf"'{_NAME}'\s*:\s*'(?P<value>[^'\"\\\n]++)'"), "body", str),
-    (re.compile(rf"<{_NAME}>(?P<value>[^<\"\\]++)</"), "body", str),
-    (re.compile(rf'; name="{_NAME}"(?:\r\n[^\r\n]++)*\r\n\r\n(?P<value>[^\r\n]++)\r\n--'), "body", str),
-    (re.compile(rf"(?:^|[?&]|&amp;|\\u0026){_NAME}=(?P<value>[^&\s\"'<>\\#]++)"), "query", unquote_plus),
-    (re.compile(_SETTING_LINE, re.MULTILINE), "body", str),
-    (re.compile(r"(?P<name>Authorization): (?:Bearer|Basic) (?P<value>[\w.~+/=-]{8,}+)"), "header", str),
-]
-_URL_PASSWORD = re.compile(r"://[^\s/:@\"\\]*+:(?P<value>[^\s/@\"\\]++)@")
-
-
-def _swap_value(found: re.Match[str], new: str) -> str:
-    return found.string[found.start() : found.start("value")] + new + found.string[found.end("value") : found.end()]
-
-
-def _decode(data: bytes) -> str:
-    return data.decode(errors="surrogateescape")
-
-
-def _encode(text: str) -> bytes:
-    try:
-        return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError:
-        return text.encode(errors="backslashreplace")
+from .vault import Vault, to_bytes, to_text
 
 
 class Redactor:
     """One for each session. A credential that it has met once is replaced wherever it appears after."""
 
     def __init__(self, salt: str, rules: RedactionRules, environ: Mapping[str, str] | None = None) -> None:
-        self._salt = salt.encode()
+        self.vault = Vault(salt)
         self._rules = rules
-        self._known: dict[bytes, bytes] = {}
-        self._longest_first: list[bytes] = []
         self._said_by_model: set[str] = set()
-        self._reported = 0
         for name, value in (environ or {}).items():
             if rules.is_credential(name, value, "env") and not value.startswith(("/", "~", "./")):
-                self._secret(value)
-            elif login := _URL_PASSWORD.search(value):
-                self._secret(unquote(login["value"]))
+                self.vault.placeholder(value)
+            elif login := URL_PASSWORD.search(value):
+                self.vault.placeholder(unquote(login["value"]))
 
     def request(self, request: Request) -> Request:
         headers = self._credential_headers(request.headers)
@@ -110,8 +60,8 @@ class Redactor:
         if b'"headers"' in request.body:
             self._learn_hosted_headers(request.content.value)
         if is_form:
-            body = _encode("&".join(map(self._credential_pair, _decode(request.body).split("&"))))
-            body = _encode(self._in_url(_decode(body)))
+            body = to_bytes("&".join(map(self._credential_pair, to_text(request.body).split("&"))))
+            body = to_bytes(self._in_url(to_text(body)))
         else:
             body = self._by_value(self._by_name(request.body))
         parts = (self._in_url(path), self._in_url(query), self._in_headers(headers), body)
@@ -128,7 +78,7 @@ class Redactor:
         return Chunk(chunk.at, edit_payload(chunk.data, content_type, edit))
 
     def text(self, text: str) -> str:
-        return _decode(self._by_value(self._by_name(_encode(text))))
+        return to_text(self._by_value(self._by_name(to_bytes(text))))
 
     def value(self, value: Any) -> Any:
         return json.loads(self._by_value(self._by_name(json_bytes(value))))
@@ -137,24 +87,14 @@ class Redactor:
         def redact(found: re.Match[str]) -> str:
             is_login = found["name"] in ("-u", "--user") and ":" in found["value"]
             if is_login or self._rules.is_credential(found["name"], found["value"], "env"):
-                return _swap_value(found, self._secret(found["value"]))
+                return swap_value(found, self.vault.placeholder(found["value"]))
             return found[0]
 
         # Joined, so that a flag and its value read the same as two arguments and inside a shell's one.
         line = "\0".join(arguments)
-        for setting in _COMMAND_SETTINGS:
+        for setting in COMMAND_SETTINGS:
             line = setting.sub(redact, line)
         return [self.text(argument) for argument in line.split("\0")]
-
-    @property
-    def secrets_known(self) -> int:
-        return len(self._known)
-
-    def take_news(self) -> list[bytes]:
-        """The secrets learned since the last time. What was redacted before then may still hold them."""
-        news = list(islice(self._known, self._reported, None)) if len(self._known) > self._reported else []
-        self._reported = len(self._known)
-        return news
 
     def heard_from_model(self, arguments: Any) -> None:
         """What a model made up is no secret to hunt for in its later output, whatever the field is called."""
@@ -162,67 +102,47 @@ class Redactor:
 
     def recognise(self, request: Request, placeholders: set[str]) -> None:
         """Learn the secrets that a recording knew by the time it stored this request, and this run does not yet."""
-        text = f"{unquote(request.target)} {_decode(request.body)}".replace("\\n", " ")
-        for candidate in {found.rstrip(".") for token in _TOKENS for found in token.findall(text)}:
-            if SECRET_PREFIX + self._digest(candidate) in placeholders:
-                self._secret(candidate)
+        text = f"{unquote(request.target)} {to_text(request.body)}".replace("\\n", " ")
+        for candidate in {found.rstrip(".") for token in TOKENS for found in token.findall(text)}:
+            if SECRET_PREFIX + self.vault.digest(candidate) in placeholders:
+                self.vault.placeholder(candidate)
 
     def fingerprint(self, redacted: Request) -> str:
         """Of the credentials that a redacted request carries in its headers and URL; empty if it has none."""
         stable = [value for name, value in redacted.headers if "signature" not in name.lower()]
         found = sorted({*PLACEHOLDER.findall(" ".join([redacted.target, *stable]))})
         secrets = " ".join(placeholder for placeholder in found if placeholder.startswith(SECRET_PREFIX))
-        return secrets and self._digest(secrets)
-
-    def _digest(self, value: str) -> str:
-        return hmac.digest(self._salt, _encode(value), "sha256")[:6].hex().translate(_HEX_TO_LETTERS)
-
-    def _secret(self, value: str, *, remember: bool = True) -> str:
-        if PLACEHOLDER.fullmatch(value):
-            return value
-        placeholder = SECRET_PREFIX + self._digest(value)
-        if remember and is_distinctive(value) and _encode(value) not in self._known:
-            escaped, raw = json.dumps(value)[1:-1], _encode(value)
-            for spelling in (
-                value,
-                quote(raw),
-                quote(raw, safe=""),
-                quote_plus(raw),
-                escaped,
-                escaped.replace("/", "\\/"),
-            ):
-                self._known[_encode(spelling)] = placeholder.encode()
-        return placeholder
+        return secrets and self.vault.digest(secrets)
 
     def _header_secret(self, value: str) -> str:
         if value.startswith("AWS4-"):  # signed anew for each request: only the key's id names the caller
-            return "AWS4 " + self._secret(value.partition("Credential=")[2].partition("/")[0] or value)
-        scheme = found[0] if (found := _SCHEME.match(value)) else ""
+            return "AWS4 " + self.vault.placeholder(value.partition("Credential=")[2].partition("/")[0] or value)
+        scheme = found[0] if (found := SCHEME.match(value)) else ""
         if scheme.lower().startswith("basic"):
             try:
                 user, _, password = base64.b64decode(value[len(scheme) :], validate=True).decode().partition(":")
-                self._secret(password or user)
+                self.vault.placeholder(password or user)
             except ValueError:
                 pass
-        return scheme + self._secret(value[len(scheme) :])
+        return scheme + self.vault.placeholder(value[len(scheme) :])
 
     def _path_secret(self, found: re.Match[str]) -> str:
         token = unquote(found["value"])
-        self._secret(token.rpartition(":")[2])  # the part after a bot's id is the secret itself
-        return _swap_value(found, self._secret(token))
+        self.vault.placeholder(token.rpartition(":")[2])  # the part after a bot's id is the secret itself
+        return swap_value(found, self.vault.placeholder(token))
 
     def _cookie_secret(self, found: re.Match[str]) -> str:
-        is_login = len(found[2]) >= 20 or bool(_LOGIN_COOKIE.search(found[1]))
-        return f"{found[1]}={self._secret(found[2], remember=is_login)}"
+        is_login = len(found[2]) >= 20 or bool(LOGIN_COOKIE.search(found[1]))
+        return f"{found[1]}={self.vault.placeholder(found[2], remember=is_login)}"
 
     def _credential_headers(self, headers: Headers) -> Headers:
         redacted = []
         for name, value in headers:
             if self._rules.is_credential(name, value, "header"):
                 if name.lower().endswith("cookie") and "=" in value:
-                    value = _COOKIE.sub(self._cookie_secret, value, count=int(name.lower() == "set-cookie"))
+                    value = COOKIE.sub(self._cookie_secret, value, count=int(name.lower() == "set-cookie"))
                 elif "signature" in name.lower():
-                    value = self._secret(value, remember=False)
+                    value = self.vault.placeholder(value, remember=False)
                 else:
                     value = self._header_secret(value)
             redacted.append((name, value))
@@ -233,29 +153,31 @@ class Redactor:
         decoded = unquote_plus(value, errors="surrogateescape")
         if self._rules.is_credential(unquote_plus(name), decoded, "query"):
             return f"{name}={self._named_secret(unquote_plus(name), decoded, 'query')}"
-        if (redacted := _decode(self._by_name(_encode(decoded)))) != decoded:  # JSON or a URL inside the value
-            return name + equals + quote_plus(_encode(redacted))
+        if (redacted := to_text(self._by_name(to_bytes(decoded)))) != decoded:  # JSON or a URL inside the value
+            return name + equals + quote_plus(to_bytes(redacted))
         return pair
 
     def _learn_hosted_headers(self, body: Any) -> None:
         """A hosted MCP server's credentials sit in the model request, under header names of its own."""
         for path, value in leaves(body):
             if path[:1] == ("tools",) and path[-2:-1] == ("headers",) and "properties" not in path:
-                self._secret(
-                    _SCHEME.sub("", as_text(value)), remember=path[-1].lower() not in ("accept", "content-type")
+                self.vault.placeholder(
+                    SCHEME.sub("", as_text(value)), remember=path[-1].lower() not in ("accept", "content-type")
                 )
 
     def _by_name(self, data: bytes) -> bytes:
         for hint, key_format in KEY_FORMATS:
             if hint in data:
-                data = key_format.sub(lambda found: self._secret(_unescape(_decode(found[0]))).encode(), data)
+                data = key_format.sub(lambda found: self.vault.placeholder(unescape(to_text(found[0]))).encode(), data)
         lowered = data.lower()
         if not (self._rules.names or b"@" in data or any(hint in lowered for hint in NAME_HINTS)):
             return data
-        text = _URL_PASSWORD.sub(lambda found: _swap_value(found, self._secret(unquote(found["value"]))), _decode(data))
-        for pattern, place, decode in _NAMED_VALUES:
+        text = URL_PASSWORD.sub(
+            lambda found: swap_value(found, self.vault.placeholder(unquote(found["value"]))), to_text(data)
+        )
+        for pattern, place, decode in NAMED_VALUES:
             text = pattern.sub(lambda found, at=place, by=decode: self._named_value(found, at, by), text)
-        return _encode(_NAMED_LIST_OR_NUMBER.sub(self._named_values, text))
+        return to_bytes(NAMED_LIST_OR_NUMBER.sub(self._named_values, text))
 
     def _named_value(self, found: re.Match[str], place: Place, decode: Callable[[str], str]) -> str:
         name = unquote(found["name"])
@@ -264,48 +186,43 @@ class Redactor:
         value = decode(found["value"])
         if not self._rules.is_credential(name, value, place):
             return found[0]
-        secret = _SCHEME.sub("", value, count=1) if name.lower() == "authorization" else value
-        return _swap_value(found, self._named_secret(name, secret, place))
+        secret = SCHEME.sub("", value, count=1) if name.lower() == "authorization" else value
+        return swap_value(found, self._named_secret(name, secret, place))
 
     def _named_secret(self, name: str, value: str, place: Place) -> str:
-        if _encode(value) not in self._known and self._rules.may_be_data(name, value, place):
-            return HIDDEN_PREFIX + self._digest(value)
-        return self._secret(value, remember=value not in self._said_by_model)
+        if value not in self.vault and self._rules.may_be_data(name, value, place):
+            return HIDDEN_PREFIX + self.vault.digest(value)
+        return self.vault.placeholder(value, remember=value not in self._said_by_model)
 
     def _named_values(self, found: re.Match[str]) -> str:
         """A list of strings, or a number, under a name that leaves no doubt."""
         if not self._rules.is_credential(found["name"], "word", "body"):
             return found[0]
-        items = _JSON_SCALAR.sub(lambda item: f'"{self._secret(_unescape(item[0].strip(chr(34))))}"', found["value"])
-        return _swap_value(found, items if items.startswith("[") else f'"{self._secret(items)}"')
-
-    def _known_values(self, data: bytes) -> bytes:
-        if len(self._longest_first) != len(self._known):
-            self._longest_first = sorted(self._known, key=len, reverse=True)
-        for secret in self._longest_first:
-            data = data.replace(secret, self._known[secret])
-        return data
+        items = JSON_SCALAR.sub(
+            lambda item: f'"{self.vault.placeholder(unescape(item[0].strip(chr(34))))}"', found["value"]
+        )
+        return swap_value(found, items if items.startswith("[") else f'"{self.vault.placeholder(items)}"')
 
     def _by_value(self, data: bytes) -> bytes:
-        data = self._known_values(data)
+        data = self.vault.replace_all(data)
         if not self._rules.patterns:
             return data
-        if not _JSON_LIKE.match(data):
-            return _encode(self._hide(_decode(data)))
+        if not JSON_LIKE.match(data):
+            return to_bytes(self._hide(to_text(data)))
         # Scalar by scalar, so that a pattern sees unescaped text and the JSON stays valid.
-        pieces, text, position = [], _decode(data), 0
-        for found in _JSON_SCALAR.finditer(text):
-            scalar = _unescape(found[0].removesuffix('"')[1:]) if found[0].startswith('"') else found[0]
+        pieces, text, position = [], to_text(data), 0
+        for found in JSON_SCALAR.finditer(text):
+            scalar = unescape(found[0].removesuffix('"')[1:]) if found[0].startswith('"') else found[0]
             hidden = self._hide(scalar)
             pieces += [self._hide(text[position : found.start()]), found[0] if hidden == scalar else json.dumps(hidden)]
             position = found.end()
-        return _encode("".join(pieces) + self._hide(text[position:]))
+        return to_bytes("".join(pieces) + self._hide(text[position:]))
 
     def _hide(self, text: str) -> str:
         for pattern in self._rules.patterns:
             pieces = PLACEHOLDER.split(text)
             pieces[::2] = [
-                pattern.sub(lambda found: found[0] and HIDDEN_PREFIX + self._digest(found[0]), piece)
+                pattern.sub(lambda found: found[0] and HIDDEN_PREFIX + self.vault.digest(found[0]), piece)
                 for piece in pieces[::2]
             ]
             text = "".join(pieces)
@@ -318,10 +235,10 @@ class Redactor:
             for decode in (unquote, unquote_plus):
                 decoded = decode(found[0], errors="surrogateescape")
                 if (redacted := self.text(decoded)) != decoded:
-                    return quote(_encode(redacted), safe="")
+                    return quote(to_bytes(redacted), safe="")
             return found[0]
 
-        return re.sub(r"[^/&=]+", redact, _decode(self._known_values(_encode(text))))
+        return re.sub(r"[^/&=]+", redact, to_text(self.vault.replace_all(to_bytes(text))))
 
     def _in_headers(self, headers: Headers) -> Headers:
         return [(name, value if name.lower() == "content-type" else self.text(value)) for name, value in headers]

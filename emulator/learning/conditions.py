@@ -8,8 +8,8 @@ from typing import Any
 
 from ...recordings.trees import as_list, dicts, leaves, objects, scalar_text, words
 from ..acts import are_alike, id_noun
+from .cases import Cases
 from .expressions import Scope
-from .synthesis import Cases
 
 Traits = dict[str, Hashable]
 

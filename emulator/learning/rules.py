@@ -7,10 +7,11 @@ from typing import Any
 from ...recordings.messages import Reply
 from ...recordings.trees import canonical, shorten
 from ..questions import NoAnswer
+from .cases import Case, Cases
 from .conditions import Conditions, forms, shared_records
 from .expressions import Expr, Scope, Unknown, agrees
 from .fresh import fresh_id
-from .synthesis import NEW_ID, Case, Cases, explain
+from .synthesis import NEW_ID, explain
 
 FEWEST_EXAMPLES = 2
 MOST_EXAMPLES = 60

@@ -1,0 +1,63 @@
+"""The secrets that a session has met, and their placeholders. It lives in memory only."""
+
+import hmac
+import json
+from itertools import islice
+from urllib.parse import quote, quote_plus
+
+from .credentials import PLACEHOLDER, SECRET_PREFIX, is_distinctive
+
+# Letters only, so that a pattern for digits never finds a placeholder.
+_HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
+
+
+def to_text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="backslashreplace")
+
+
+class Vault:
+    def __init__(self, salt: str) -> None:
+        self._salt = salt.encode()
+        self._placeholders: dict[bytes, bytes] = {}
+        self._longest_first: list[bytes] = []
+        self._reported = 0
+
+    def __len__(self) -> int:
+        return len(self._placeholders)
+
+    def __contains__(self, value: str) -> bool:
+        return to_bytes(value) in self._placeholders
+
+    def digest(self, value: str) -> str:
+        return hmac.digest(self._salt, to_bytes(value), "sha256")[:6].hex().translate(_HEX_TO_LETTERS)
+
+    def placeholder(self, value: str, *, remember: bool = True) -> str:
+        """A remembered secret is replaced from then on, also where a URL or JSON spells it differently."""
+        if PLACEHOLDER.fullmatch(value):
+            return value
+        placeholder = SECRET_PREFIX + self.digest(value)
+        if remember and is_distinctive(value) and value not in self:
+            escaped, raw = json.dumps(value)[1:-1], to_bytes(value)
+            spellings = (value, quote(raw), quote(raw, safe=""), quote_plus(raw), escaped, escaped.replace("/", "\\/"))
+            self._placeholders |= dict.fromkeys(map(to_bytes, spellings), placeholder.encode())
+        return placeholder
+
+    def replace_all(self, data: bytes) -> bytes:
+        if len(self._longest_first) != len(self):
+            self._longest_first = sorted(self._placeholders, key=len, reverse=True)
+        for secret in self._longest_first:
+            data = data.replace(secret, self._placeholders[secret])
+        return data
+
+    def take_news(self) -> list[bytes]:
+        """The secrets learned since the last time. What was redacted before then may still hold them."""
+        news = list(islice(self._placeholders, self._reported, None)) if len(self) > self._reported else []
+        self._reported = len(self)
+        return news
