@@ -76,6 +76,11 @@ def are_alike(a: Record, b: Record) -> bool:
     return len(a.keys() & b.keys()) >= 0.7 * max(len(a), len(b))
 
 
+def is_version_of(before: Record, after: Record) -> bool:
+    """A write may add any number of fields."""
+    return are_alike(before, after) or (len(before) > 2 and before.keys() <= after.keys())
+
+
 @dataclass(frozen=True, eq=False)
 class Act:
     entry: Entry
@@ -181,14 +186,24 @@ class Act:
         if not isinstance(value := self.value, dict):
             return None
         if found := _identified(value, self.noun, {self.noun, *map(singular, words(self.tool))}):
-            return found
-        wrapped = [found for found in self.nested if any(found.record is child for child in value.values())]
-        if len(wrapped) == 1 and (len(value) <= 2 or wrapped[0].ref == self.target):
-            return wrapped[0]
+            return self._as_addressed(found)
+        wrapped = [(key, found) for found in self.nested for key, child in value.items() if child is found.record]
+        if len(wrapped) == 1:
+            key, found = wrapped[0]
+            if len(value) <= 2 or found.ref == self.target or key in (*_ENVELOPES, self.noun):
+                return self._as_addressed(found)
         fresh = [(name, ref) for name, ref in id_fields(value, self.noun).items() if ref not in self.refs.values()]
         if self.is_write and fresh and self.target is None:
             return Found(fresh[0][1], value, fresh[0][0])
-        return Found(self.target, value, None) if self.target else None
+        # `/tickets/count` looks like one ticket only until its reply turns out to have no id.
+        is_guessed = self._steps != list(self.names.steps or ())
+        return Found(self.target, value, None) if self.target and not is_guessed else None
+
+    def _as_addressed(self, found: Found) -> Found:
+        """`POST /tickets/7/close` answers with ticket 7, not with a `close` numbered 7."""
+        last = list(self._path_ids.values())[-1:]
+        is_action = bool(self._steps) and not self._steps[-1][0].endswith("s")
+        return found._replace(ref=last[0]) if is_action and last and last[0].id == found.ref.id else found
 
     @cached_property
     def related(self) -> dict[str, Ref]:

@@ -57,7 +57,7 @@ def load_function(tool: str, reference: str) -> Function:
     try:
         names = runpy.run_path(where) if where.endswith(".py") else vars(importlib.import_module(where))
         inspect.signature(names[name]).bind({}, None)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         problem = f"{where} has no {name}" if isinstance(error, KeyError) else f"{type(error).__name__}: {error}"
         raise UsageError(
             f'tools.{tool}.function: {problem}. It must name a function of (arguments, state), as in "tools.py:{tool}".'
@@ -83,7 +83,7 @@ async def call_function(function: Function, act: Act, emulation: Emulation) -> R
         reply = _as_reply(value, 200)
     except NoAnswer:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise NoAnswer(f"it failed with {type(error).__name__}: {error}") from error
     emulation.edits[act.entry.key.digest] = edits
     return reply

@@ -15,6 +15,7 @@ from .functions import call_function, load_function
 from .llm import ModelEmulator
 from .prompts import Prompt, ToolFacts
 from .questions import NoAnswer
+from .recall import Made
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Inventors:
         if self.model:
             await self.model.close()
 
-    async def answer(self, source: str, question: Question) -> tuple[Reply, Any]:
-        """The reply, and its value with any made-up ids and times marked. Raises NoAnswer."""
+    async def answer(self, source: str, question: Question) -> Made:
+        """Raises NoAnswer."""
         act, emulation = question.act, question.emulation
         if source == "derived":
             return emulation.derive(act, question.now)
@@ -55,7 +56,7 @@ class Inventors:
             reply = await call_function(function, act, emulation)
         else:
             raise NoAnswer("the tool has no `function`")
-        return reply, reply.value
+        return Made(reply, reply.value)
 
     async def _ask_model(self, question: Question) -> Reply:
         if self.model is None or self._settings is None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ..recordings.trees import canonical
-from .acts import Act, Record, Ref, are_alike
+from .acts import Act, Record, Ref, are_alike, is_version_of
 from .history import Trace, state_for
 from .learning.cases import Case, Cases
 from .learning.expressions import Scope
@@ -79,6 +79,8 @@ class Knowledge:
                 )
             except NoAnswer as reason:
                 self._rules[tool, side] = reason
+            except ArithmeticError:
+                self._rules[tool, side] = NoAnswer("its real calls hold numbers too large to reason about")
         if isinstance(found := self._rules[tool, side], NoAnswer):
             raise NoAnswer(str(found))
         return found
@@ -131,7 +133,7 @@ def _await_effects(write: Act, state: State, awaited: dict[Ref, tuple[RuleName, 
     scope = effect_scope(write, state)
     for label, ref in write.related.items():
         awaited.pop(ref, None)
-        is_returned = write.main and write.main.ref == ref and are_alike(state.get(ref) or {}, write.main.record)
+        is_returned = write.main and write.main.ref == ref and is_version_of(state.get(ref) or {}, write.main.record)
         if f"record({label})" in scope.roots and not is_returned:
             awaited[ref] = (write.tool, label), scope
 

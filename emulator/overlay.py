@@ -9,6 +9,7 @@ from .questions import NoAnswer
 from .state import Change, State
 
 _PAGE_SIZES = ("limit", "per_page", "page_size", "pagesize", "max_results", "count", "top", "size")
+_PAGE_FIELDS = ("limit", "offset", "page", "per_page", "page_size")
 _PAGE_WORDS = frozenset(words("after before cursor marker offset page skip start starting token"))
 _NOT_FILTERS = frozenset(words("direction expand fields format include key order sort version"))
 _COUNT_WORDS = frozenset(words("count total size length"))
@@ -62,7 +63,7 @@ class Overlay:
         kept = [
             item
             for ref, item in zip(alive, self._kept(items, noun, 0), strict=True)
-            if ref not in self._state.changes or not self._contradicts_filter(item)
+            if ref not in self._state.changes or not self._contradicts_filter(item, items)
         ]
         added = [
             record
@@ -75,21 +76,19 @@ class Overlay:
             ]
         listed = [*reversed(added), *kept] if _is_newest_first(items) else [*kept, *added]
         sizes = [value for name, value in self._read.arguments.items() if name.lower() in _PAGE_SIZES]
-        if len(listed) != len(items) and any(
-            str(size).isdigit() and int(size) <= max(len(listed), len(items)) for size in sizes
-        ):
+        size = min((int(size) for size in sizes if str(size).isdecimal()), default=None)
+        if size is not None and len(listed) != len(items) and size <= max(len(listed), len(items)):
             self._doubt("the page is full, so what moves onto it or off it is not known")
-        return listed
+        return listed[:size]
 
-    def _contradicts_filter(self, record: Record) -> bool:
-        filters = self._read.arguments.items()
-        return any(
-            name in record
-            and isinstance(wanted, str | int)
-            and scalar_text(record[name]).lower() != scalar_text(wanted).lower()
-            for name, wanted in filters
-            if name.lower() not in _PAGE_SIZES and wanted not in ("all", "any", "")
-        )
+    def _contradicts_filter(self, record: Record, real_items: list[Record]) -> bool:
+        for name, wanted in self._read.arguments.items():
+            if name in record and name.lower() not in _PAGE_SIZES and wanted not in ("all", "any", ""):
+                if not all(_equals(item.get(name), wanted) for item in real_items):
+                    self._doubt(f"{name!r} does not pick records by equality, so which it picks is not known")
+                elif not _equals(record[name], wanted):
+                    return True
+        return False
 
     def _belongs(self, record: Record, change: Change, items: list[Record], noun: str) -> bool:
         is_same_kind = change.noun in (noun, self._read.noun) or bool(items and are_alike(items[0], record))
@@ -97,7 +96,7 @@ class Overlay:
         # A record that was there all along joins the list only if a changed field now passes its filter.
         if not is_same_kind or not (change.is_created or change.fields.keys() & filters.keys()):
             return False
-        return not self._contradicts_filter(record) and all(
+        return not self._contradicts_filter(record, items) and all(
             self._passes(name, wanted, record, change) for name, wanted in filters.items() if name not in record
         )
 
@@ -115,15 +114,27 @@ class Overlay:
         return not _NOT_FILTERS.isdisjoint(words(name)) or any(scalar_text(wanted).lower() in text for text in texts)
 
     def _recount(self, before: Record, after: Record) -> Record:
-        lists = [name for name, value in before.items() if isinstance(value, list) and after[name] != value]
-        for name, value in before.items() if lists else ():
-            if type(value) in (int, float) and name.lower() not in ("limit", "offset", "page", "per_page", "page_size"):
-                old, new = len(before[lists[0]]), len(after[lists[0]])
-                if _COUNT_WORDS.issuperset(words(name)[-1:]) and (value == old or (value > old and not self._strict)):
-                    after[name] = value + new - old
+        """The totals beside a list, also those under a key such as `meta`."""
+        name = next((name for name, value in before.items() if isinstance(value, list) and after[name] != value), None)
+        return after if name is None else self._adjusted(after, len(before[name]), len(after[name]))
+
+    def _adjusted(self, envelope: Record, old: int, new: int) -> Record:
+        adjusted = dict(envelope)
+        for name, value in envelope.items():
+            if isinstance(value, dict):
+                adjusted[name] = self._adjusted(value, old, new)
+            elif type(value) in (int, float) and name.lower() not in _PAGE_FIELDS:
+                if _COUNT_WORDS.intersection(words(name)[-1:]) and (value == old or (value > old and not self._strict)):
+                    adjusted[name] = value + new - old
                 else:
                     self._doubt(f"how {name!r} follows from the list is not known")
-        return after
+        return adjusted
+
+
+def _equals(value: Any, wanted: Any) -> bool:
+    """A filter may give several values, as a list or with commas."""
+    choices = wanted if isinstance(wanted, list) else [wanted, *scalar_text(wanted).split(",")]
+    return scalar_text(value).lower() in (scalar_text(choice).lower() for choice in choices)
 
 
 def _ids_only(record: Record) -> Record:

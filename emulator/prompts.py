@@ -9,12 +9,13 @@ from ..recordings.bodies import json_or
 from ..recordings.messages import Reply
 from ..recordings.trees import as_dict, leaves, shorten
 from . import shapes
-from .acts import Act, Record, are_alike
-from .emulation import Emulation, reply_like
+from .acts import Act, Record, are_alike, id_noun
+from .emulation import Emulation
 from .learning.cases import Case
 from .learning.expressions import Scope
 from .learning.rules import split_by_outcome
 from .questions import NoAnswer
+from .recall import Made
 from .shapes import Schema
 
 CHARACTERS_PER_TOKEN = 3
@@ -98,10 +99,14 @@ class Prompt:
         if "tool_error" in as_dict(value):
             return self._error_reply(as_dict(value["tool_error"]))
         if self._root and isinstance(value, dict):
-            value = self._scope.roots[self._root] | value
+            before = self._scope.roots[self._root]
+            own_id = self._act.refs[self._root.removeprefix("record(").removesuffix(")")].id
+            if any(str(before.get(name)) == own_id != str(value[name]) for name in value if id_noun(name) is not None):
+                raise Unusable("it changes the record's id")
+            value = before | value
         if fault := shapes.fault(value, self._schema):
             raise Unusable(f"it is not shaped like the tool's replies: {fault}")
-        return reply_like(self._successes[0].scope.act.call.reply if self._successes else None, value)
+        return Made.like(self._successes[0].scope.act.call.reply if self._successes else None, value).reply
 
     def _error_reply(self, error: Record) -> Reply:
         alike = [real for real in self._errors if real.call.reply and real.call.reply.status == error.get("status")]
@@ -109,7 +114,7 @@ class Prompt:
             raise Unusable("the tool has never failed with that status")
         if fault := shapes.fault(error.get("reply"), shapes.infer(real.value for real in alike)):
             raise Unusable(f"it is not shaped like the tool's errors: {fault}")
-        reply = reply_like(alike[0].call.reply, error.get("reply"))
+        reply = Made.like(alike[0].call.reply, error.get("reply")).reply
         if not self._act.entry.operation.has_failed(reply):
             raise Unusable("it is not worded like the tool's errors")
         return reply

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ..recordings.calls import REAL_SOURCES
 from ..recordings.trees import leaves, objects
-from .acts import Act, Found, Record, Ref, are_alike, id_noun, is_id, nested_records
+from .acts import Act, Found, Record, Ref, are_alike, id_noun, is_id, is_version_of, nested_records
 
 
 class Rows:
@@ -121,9 +121,21 @@ class State:
         self._seen[ref] = (len(self.writes), record)
         self._touched[ref] = len(self.writes)
 
+    def create(self, ref: Ref, record: Record, noun: str, write: Act) -> None:
+        self.put(ref, record, noun)
+        self.changes[ref].is_created, self.changes[ref].parents = True, frozenset(write.refs.values())
+        self._note_invented(ref, write)
+
     def delete(self, ref: Ref, noun: str) -> None:
         self.changes.setdefault(ref, Change(noun)).is_deleted = True
         self._touched[ref] = len(self.writes)
+
+    def _note_invented(self, ref: Ref, write: Act) -> None:
+        is_callers_own = any(
+            ref.id == str(leaf) for path, leaf in leaves(write.arguments) if not ref.noun or _is_id_field(path)
+        )
+        if write.call.source not in REAL_SOURCES and not is_callers_own:
+            self.invented.add(ref)
 
     def _see(self, found: Found) -> None:
         known = self._seen.get(found.ref, (0, None))[1]
@@ -138,9 +150,15 @@ class State:
         before = {ref: self.get(ref) for ref in [*act.related.values(), *([main.ref] if main else [])]}
         side_effects = {ref: effect and effect(act, label) for label, ref in act.related.items() if before[ref]}
         is_new = main and main.id_field and main.ref != target and not self.exists(main.ref) and not act.assigns
+        known_inside = {each.ref for record in before.values() for each in nested_records(record, act.noun)}
+        for found in act.nested:
+            if not self.exists(found.ref) and found.ref not in known_inside:
+                self._note_invented(found.ref, act)
         self.writes.append(act)
         nested_ids = (
-            Ref.of(id_noun(path[-1]) or "", value) for path, value in leaves(act.arguments) if _names_id(path)
+            Ref.of(id_noun(path[-1]) or "", value)
+            for path, value in leaves(act.arguments)
+            if len(path) > 1 and _is_id_field(path)
         )
         self._touched |= dict.fromkeys([*before, *nested_ids], len(self.writes))
         for ref, record in side_effects.items():
@@ -149,7 +167,8 @@ class State:
         if target and act.deletes:
             self.delete(target, act.noun)
         elif main and is_new:
-            self._create(act, main)
+            is_acknowledgement = act.call.source == "stubbed" or len(main.record) <= 2
+            self.create(main.ref, act.arguments | main.record if is_acknowledgement else main.record, act.noun, act)
         elif main and self._is_whole(act, main, before[main.ref]):
             self.put(main.ref, main.record, act.noun)
         elif target and act.assigns:
@@ -163,15 +182,7 @@ class State:
         """Whether a write's reply is the record itself, rather than an acknowledgement."""
         if act.call.source == "stubbed":
             return False
-        return are_alike(before, main.record) if before else bool(main.id_field) and len(main.record) > 2
-
-    def _create(self, act: Act, main: Found) -> None:
-        is_acknowledgement = act.call.source == "stubbed" or len(main.record) <= 2
-        self.put(main.ref, act.arguments | main.record if is_acknowledgement else main.record, act.noun)
-        self.changes[main.ref].is_created = True
-        self.changes[main.ref].parents = frozenset(act.refs.values())
-        if act.call.source not in REAL_SOURCES and main.ref not in act.refs.values():
-            self.invented.add(main.ref)
+        return is_version_of(before, main.record) if before else bool(main.id_field) and len(main.record) > 2
 
     def _assign(self, act: Act, target: Ref, before: Record | None) -> None:
         fields = {name: value for name, value in act.arguments.items() if act.refs.get(name) != target}
@@ -184,5 +195,5 @@ class State:
             change.is_replaced, change.is_deleted = True, False
 
 
-def _names_id(path: tuple[str, ...]) -> bool:
-    return len(path) > 1 and id_noun(path[-1]) is not None
+def _is_id_field(path: tuple[str, ...]) -> bool:
+    return id_noun(path[-1]) is not None

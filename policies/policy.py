@@ -123,6 +123,8 @@ class Policy:
                 return "If it changes nothing, declare it:\n" + "\n".join(f'[{t}]\neffect = "read"' for t in tables)
             return "To ask the real model instead, pass --live model."
         if operation.declared:
+            if self._sources(request, operation) == ("live",):
+                return "Record a real call like it, to give the run an example of this tool's reply."
             if operation.tool is None:
                 return "To send reads to the real system, pass --live reads."
             advice = f'To answer it anyway, set on_miss = ["stubbed"] in [{toml_path("tools", operation.rules[0])}]'

@@ -115,7 +115,7 @@ class LiveReads:
         act, emulation = _act(exchange), await self._emulations.of(run)
         if emulation.is_private(act):
             try:
-                return Answer("derived", emulation.derive(act, _clock(run))[0])
+                return Answer("derived", emulation.derive(act, _clock(run)).reply)
             except NoAnswer as reason:
                 raise NoAnswer(
                     f"it names an id that exists only in this run, so it is not sent; and {reason}"

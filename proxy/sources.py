@@ -3,7 +3,7 @@
 from ..emulator.questions import NoAnswer
 from ..emulator.stubs import stub_reply
 from ..recordings.conversations import completion_of
-from ..recordings.messages import TRANSCRIPT
+from ..recordings.messages import TRANSCRIPT, decoded_path
 from ..recordings.misses import Miss
 from ..recordings.trees import as_dict
 from .exchange import Answer, Exchange
@@ -31,5 +31,9 @@ class Stubbed:
     async def answer(self, exchange: Exchange) -> Answer:
         run, operation = exchange.run, exchange.operation
         arguments = operation.arguments(exchange.request)  # not redacted: the agent gets its own values back
+        # A write to one record is answered with that record's id.
+        addressed = list(operation.path_parameters(exchange.request).values())[-1:]
+        if addressed and decoded_path(exchange.request.path).endswith(f"/{addressed[0]}"):
+            arguments = {"id": addressed[0]} | arguments
         stub = run.policy.catalog.setting(operation, "stub")
         return Answer("stubbed", stub_reply(operation.tool, arguments, stub, serial=run.summary.sources["stubbed"]))

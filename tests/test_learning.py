@@ -2,6 +2,7 @@
 
 import json
 import random
+import uuid
 from copy import deepcopy
 
 import pytest
@@ -61,7 +62,7 @@ def visit(number, tool_name):
     library, dice, loan_id = Library(), random.Random(number), f"L{number}"
     held = [book["book_id"] for book in library.loans[loan_id]["books"]]
     arguments = {
-        "close_loan": {"reason": dice.choice(["moved", "finished"])},
+        "close_loan": {"reason": dice.choice(["moved away", "finished"])},
         "move_loan": {"street": f"{number} Oak Way", "town": f"New Town {number}"},
         "swap_books": {"book_ids": held[:2], "new_book_ids": dice.sample(sorted(library.books), len(held[:2]))},
         "open_ticket": {"topic": f"page {dice.randint(1, 400)} missing"},
@@ -164,7 +165,7 @@ def test_a_read_is_never_derived_from_its_arguments_alone(lab):
         assert client.post("/tools/get_stock", json={"sku": "Z9"}).status_code == 424
 
 
-@pytest.mark.parametrize("arguments", [{"reason": "lost"}, {"reason": 5}, {"reason": "moved", "force": True}, {}])
+@pytest.mark.parametrize("arguments", [{"reason": "lost it"}, {"reason": 5}, {"reason": "finished", "force": True}, {}])
 def test_a_rule_is_used_only_for_calls_like_its_examples(lab, arguments):
     learn_and_try(lab, "close_loan", new=[520])
     with lab.proxy("emulate", "look-520") as client:
@@ -231,18 +232,23 @@ def renew(arguments, state):
 
 async def broken(arguments, state):
     return 1 / 0
+
+def leaves(arguments, state):
+    raise SystemExit(1)
 """
 
 
 def test_a_users_function_answers_with_the_runs_state(lab):
     (lab.folder / "mine.py").write_text(FUNCTIONS)
     tables = '[tools.renew_loan]\nfunction = "mine.py:renew"\n[tools.oops]\nfunction = "mine.py:broken"'
+    tables += '\n[tools.quit]\nfunction = "mine.py:leaves"'
     import_visits(lab, {f"s{n}": visit(500 + n, "rate_loan") for n in (1, 2)}, POLICY + tables)
     with lab.proxy("emulate") as client:
         first, second = (client.post("/tools/renew_loan", json={"loan_id": "L501"}) for _ in range(2))
         assert (first.text, source_of(first), second.text) == ("Renewed", "function", "Error: already renewed")
         assert client.post("/tools/get_loan", json={"loan_id": "L501"}).json()["status"] == "renewed"
         assert "I do not know that loan" in message_of(client.post("/tools/renew_loan", json={"loan_id": "L9"}))
+        assert "SystemExit" in message_of(client.post("/tools/quit", json={}))
         assert "ZeroDivisionError" in message_of(client.post("/tools/oops", json={}))
     lab.configure('[tools.t]\nfunction = "mine.py:missing"')
     assert "mine.py has no missing" in lab.cli("serve", "--mode", "emulate", "--port", "0", status=2).stderr
@@ -278,3 +284,40 @@ def test_a_backtest_scores_each_source_and_its_accuracy_is_carried_and_enforced(
     assert lab.json("show", "s500@emulate-3")["calls"][0]["accuracy"] == 0.5
     assert source_of(answer_with(0.6)) != "borrowed"
     assert "two or more sessions" in lab.cli("backtest", "--family", "none", status=2).stderr
+
+
+def test_lists_that_paired_up_in_every_example_must_pair_up(lab):
+    learn_and_try(lab, "swap_books", new=[520])
+    [_, _, (name, arguments, _), _] = visit(520, "swap_books")
+    with lab.proxy("emulate", "look-520") as client:
+        arguments["new_book_ids"].append("B100")
+        assert "equally long" in message_of(client.post(f"/tools/{name}", json=arguments))
+
+
+def test_a_record_in_an_envelope_gets_a_fresh_uuid(lab):
+    def made(title, ticket_id):
+        return {"ok": True, "ticket": {"id": ticket_id, "title": title, "open": True}, "warnings": []}
+
+    titles = {f"Bug {n}": str(uuid.UUID(int=random.Random(n).getrandbits(128))) for n in range(3)}
+    import_visits(
+        lab,
+        {
+            f"s{title[-1]}": [("new_ticket", {"title": title}, json.dumps(made(title, each)))]
+            for title, each in titles.items()
+        },
+    )
+    with lab.proxy("emulate") as client:
+        answer = client.post("/tools/new_ticket", json={"title": "Bug 9"}).json()
+    assert (
+        answer == made("Bug 9", str(uuid.UUID(answer["ticket"]["id"])))
+        and answer["ticket"]["id"] not in titles.values()
+    )
+
+
+@pytest.mark.parametrize(
+    "reply", ["null", "[[], [1]]", '{"n": 1' + "0" * 400 + "}", '{"id": null}', "NaN"], ids=lambda text: text[:12]
+)
+def test_odd_replies_end_in_an_answer_or_a_refusal(lab, reply):
+    import_visits(lab, {f"s{n}": [("odd", {"n": n + 0.5}, reply.replace("1", str(n + 1)))] for n in range(4)})
+    scores = lab.json("backtest")
+    assert (scores["wrong"], scores["right"] + scores["refused"]) == (0, 4)

@@ -1,6 +1,7 @@
 """A later read shows an earlier held-back write."""
 
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
 
 import pytest
 from aiohttp import web
@@ -40,6 +41,7 @@ class Notes:
         if seen.method == "DELETE":
             del self.notes[rest[0]]
             return web.Response(status=204)
+        self.notes[rest[0]]["pinned"] |= rest[1:] == ["archive"]
         self.notes[rest[0]].update(seen.json if seen.method == "PATCH" else {})
         return self.notes[rest[0]]
 
@@ -150,3 +152,47 @@ def test_a_recorded_retry_replays_as_one_write(lab):
             assert all(client.post("/api/pay", headers={"idempotency-key": key}).is_success for _ in range(2))
             client.get("/api/pay")
     assert not lab.summary.fails(strict=True) and lab.summary.never_made == []
+
+
+@pytest.mark.parametrize("mode", ["emulate", "shadow"])
+def test_an_action_and_a_patch_of_any_seen_field_change_the_record_itself(lab, ids, mode):
+    for name in ("three", "four"):
+        lab.upstream.handler.add({"text": name, "folder": "work"})
+    original = deepcopy(lab.upstream.handler.notes)
+    with lab.proxy("record") as client:
+        texts(client)
+        for number in (2, 3, 4):
+            client.post(f"/api/notes/{ids(number)}/archive")
+            for patch in ({"text": f"text {number}"}, {"folder": f"f{number}"}):
+                client.patch(f"/api/notes/{ids(number)}", json=patch)
+    lab.upstream.handler.notes = original
+    with lab.proxy(mode, "s1" if mode == "emulate" else "s2") as client:
+        texts(client)
+        assert client.post(f"/api/notes/{ids(1)}/archive").json()["pinned"]
+        expected = {"id": ids(1), "text": "one", "folder": "f9", "pinned": True}
+        assert client.patch(f"/api/notes/{ids(1)}", json={"folder": "f9"}).json() == expected
+        assert client.get("/api/notes").json()["data"] == [expected, *list(original.values())[1:]]
+
+
+def test_totals_pages_and_filters_of_several_values_follow_a_new_record(lab):
+    lab.configure(POLICY, api="safe_methods = true")
+    old = [{"id": "n_1", "level": "low"}, {"id": "n_2", "level": "high"}]
+    lab.upstream.handler = lambda seen: {"data": old, "meta": {"total": 2, "page": 1}}
+    with lab.proxy("shadow") as client:
+        client.post("/api/notes", json={"level": "high"})
+        listing = client.get("/api/notes?level=low,high").json()
+        assert (len(listing["data"]), listing["meta"]) == (3, {"total": 3, "page": 1})
+        assert client.get("/api/notes?limit=2").json()["data"] == old
+
+
+def test_every_invented_id_stays_private_and_an_equal_number_does_not(lab):
+    code = "def make(arguments, state):\n    state.put('tag_0001', {'id': 'tag_0001'})\n"
+    (lab.folder / "mine.py").write_text(code + "    return {'id': 77, 'text': 'x', 'owner': {'id': 'usr_0009'}}")
+    lab.configure(tool("create_note", "POST /notes", "write", 'function = "mine.py:make"'), api="safe_methods = true")
+    with lab.proxy("shadow") as client:
+        client.post("/api/notes", json={})
+        assert client.get("/api/tags/tag_0001").json() == {"id": "tag_0001"}
+        for target in ("/users/usr_0009", "/notes?ids=77,1", "/notes/77.json", "/notes?limit=77", "/customers/77"):
+            client.get("/api" + target)
+        client.get("/api/notes", headers={"x-parent": "usr_0009"})
+    assert [seen.target for seen in lab.upstream.seen] == ["/notes?limit=77", "/customers/77"]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 from ...recordings.trees import as_list, dicts, leaves, objects, scalar_text, words
@@ -30,7 +31,7 @@ def _kind(value: Any) -> str:
 
 
 def _is_word(value: Any) -> bool:
-    return isinstance(value, str) and bool(re.fullmatch(r"[A-Za-z_-]{1,30}", value))
+    return isinstance(value, str) and bool(re.fullmatch(r"[A-Za-z_-]{1,30}( [A-Za-z_-]{1,20}){0,3}", value))
 
 
 def shared_records(examples: list[Scope]) -> list[str]:
@@ -96,9 +97,27 @@ def _choices(scope: Scope) -> Traits:
     return traits
 
 
+def _pairings(scope: Scope) -> set[str]:
+    """Two lists may pair up, as old items do with their replacements."""
+    lists = {name: value for name, value in scope.act.arguments.items() if isinstance(value, list)}
+    facts = set()
+    for a, b in combinations(sorted(lists), 2):
+        if len(lists[a]) == len(lists[b]):
+            facts.add(f"arguments.{a} and arguments.{b} are equally long")
+            shared = [_owners(scope, x) & _owners(scope, y) for x, y in zip(lists[a], lists[b], strict=True)]
+            names = set.intersection(*({name for name, _ in each} for each in shared)) if shared else set()
+            facts |= {f"each of arguments.{a} has the {name} of its partner in arguments.{b}" for name in names}
+    return facts
+
+
+def _owners(scope: Scope, item: Any) -> set[tuple[str, str]]:
+    rows = (row for group in scope.rows(item) for row in group)
+    return {(name, str(value)) for row in rows for name, value in row.items() if id_noun(name) and value != item}
+
+
 def _facts(scope: Scope, records: list[str]) -> set[str]:
     """Statements that must hold of a call if they held of every example."""
-    facts = {f"arguments.{name} names something known to exist" for name in scope.existing}
+    facts = {f"arguments.{name} names something known to exist" for name in scope.existing} | _pairings(scope)
     for root in (root for root in records if root in scope.roots):
         facts.add(f"{root} is known")
         held = Counter(scalar_text(leaf) for _, leaf in leaves(scope.roots[root]))
@@ -139,7 +158,11 @@ class Conditions:
         ceilings: dict[str, float] = {}
         for name, number in (pair for each in examples for pair in _numbers(each).items()):
             ceilings[name] = max(ceilings.get(name, 0), number * _HOW_FAR_BEYOND)
-        short_lists = {name: seen for name, seen in _tabulate(choices).items() if len(seen) * 2 <= len(examples)}
+        short_lists = {
+            name: seen
+            for name, seen in _tabulate(choices).items()
+            if _is_short_list([row.get(name) for row in choices])
+        }
         facts = set.intersection(*(_facts(each, records) for each in examples))
         return cls(records, _tabulate(all_forms), short_lists, facts, ceilings, tolerated)
 
@@ -177,6 +200,12 @@ class Conditions:
         return (
             sorted(self.facts) + lines + [f"arguments.{name} is at most {top:g}" for name, top in self.ceilings.items()]
         )
+
+
+def _is_short_list(values: list[Hashable]) -> bool:
+    """The share of values seen only once estimates how likely the next one is to be new."""
+    counts = list(Counter(values).values())
+    return len(counts) * 2 <= len(values) and counts.count(1) * 4 <= len(values)
 
 
 def _tabulate(rows: list[Traits]) -> dict[str, set[Hashable]]:

@@ -79,7 +79,7 @@ def fresh_id(values: Sequence[Any], label: str = "") -> Expr | None:
 
 def _seconds(value: Any) -> float | None:
     if type(value) in (int, float):
-        return next((value / scale for scale in (1, 1000) if 1e9 < value / scale < 5e9), None)
+        return next((value / scale for scale in (1, 1000) if 1e9 * scale < value < 5e9 * scale), None)
     try:
         moment = datetime.fromisoformat(value) if isinstance(value, str) and _ISO_TIME.fullmatch(value) else None
     except ValueError:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...recordings.trees import as_dict, canonical
-from ..acts import are_alike
+from ..acts import is_version_of
 from .arithmetic import arithmetic
 from .cases import Case, Cases, fields_of, fitting, lists_from, sample
 from .expressions import (
@@ -72,7 +72,7 @@ def _builds_on(case: Case, root: str) -> bool:
 def _explain_object(cases: Cases) -> Expr | None:
     for root in cases[0].scope.roots:
         if root.startswith("record(") and all(
-            _builds_on(case, root) and are_alike(case.scope.roots[root], case.value) for case in cases
+            _builds_on(case, root) and is_version_of(case.scope.roots[root], case.value) for case in cases
         ):
             return _explain_changes(cases, root)
     # Optional arguments that come back in the reply make its keys vary.
@@ -98,17 +98,28 @@ def _explain_fields(cases: Cases, names: Iterable[str]) -> dict[str, Expr] | Non
 
 def _explain_changes(cases: Cases, root: str) -> Expr | None:
     """A known record with some of its fields changed."""
+    base = get(root)
+    if root != "arguments" and len({frozenset(case.scope.act.arguments) for case in cases}) > 1:
+        # As with PATCH, each call sets the fields that it names.
+        base = apply("{} updated by {}", _updated, base, get("arguments"))
+    befores = [base.evaluate(case.scope) for case in cases]
     changed = {
         name: None
-        for scope, value in cases
+        for before, (scope, value) in zip(befores, cases, strict=True)
         for name in value
-        if name not in scope.roots[root]
-        or not agrees(scope.roots[root][name], value[name])
+        if name not in before
+        or not agrees(before[name], value[name])
         # An argument that merely equalled the old value leaves it open which of the two is kept.
-        or (root != "arguments" and name in scope.act.arguments and name not in scope.act.refs)
+        or (base.text == root != "arguments" and name in scope.act.arguments and name not in scope.act.refs)
     }
     fields = _explain_fields(cases, changed)
-    return None if fields is None else build(fields, get(root))
+    return None if fields is None else build(fields, base)
+
+
+def _updated(record: dict[str, Any], arguments: dict[str, Any]) -> dict[str, Any]:
+    """An id from the path is text, and must not overwrite the record's own number."""
+    named = {name: value for name, value in arguments.items() if name in record}
+    return record | {name: value for name, value in named.items() if str(value) != str(record[name])}
 
 
 def _explain_list(cases: Cases, copies: list[Expr], name: str) -> Expr | None:

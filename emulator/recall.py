@@ -1,0 +1,111 @@
+"""Answer a read from the run's own state, where no learned rule is needed."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ..recordings.bodies import json_bytes
+from ..recordings.messages import Chunk, Reply, header
+from .acts import Act, Ref
+from .history import Writes, state_for
+from .knowledge import Knowledge, agreed
+from .overlay import Overlay
+from .questions import NoAnswer
+from .state import State
+
+
+class Made(NamedTuple):
+    reply: Reply
+    value: Any
+    """The reply's value, with made-up ids and times marked as such."""
+
+    @classmethod
+    def like(cls, real: Reply | None, value: Any) -> "Made":
+        """With the status and content type of a real reply, and none of its other headers, which may be stale."""
+        if real is None:
+            return cls(Reply.of_json(value), value)
+        is_text = isinstance(value, str) and real.value == real.text
+        body = value.encode(errors="backslashreplace") if is_text else json_bytes(value)
+        content_type = header(real.headers, "content-type")
+        return cls(Reply(real.status, [("content-type", content_type)] * bool(content_type), [Chunk(0, body)]), value)
+
+
+def _emptied(listing: Any) -> Any:
+    if not isinstance(listing, dict):
+        return []
+    lengths = {len(part) for part in listing.values() if isinstance(part, list)}
+    counts = {name: 0 for name, part in listing.items() if type(part) is int and part in lengths}
+    return listing | counts | {name: [] for name, part in listing.items() if isinstance(part, list)}
+
+
+class Recall:
+    def __init__(self, knowledge: Knowledge, state: State, *, strict: bool) -> None:
+        self._knowledge, self._state, self._strict = knowledge, state, strict
+
+    def own_record(self, act: Act) -> Made:
+        """Fetching a record that this run made needs no example."""
+        change = self._state.changes.get(act.target) if act.target else None
+        record = self._state.get(act.target) if act.target else None
+        if not (change and record and change.is_created) or change.noun not in (act.noun, ""):
+            raise NoAnswer()
+        real = next((each for each in self._successes(act) if each.main), None)
+        if real and real.main and real.main.record is not real.value:  # the tool wraps its record
+            record = {name: record if part is real.main.record else part for name, part in real.value.items()}
+        return Made.like(real and real.call.reply, record)
+
+    def updated_answer(self, act: Act) -> Made:
+        """A real answer from before some of this run's writes, brought up to date."""
+        state = self._state
+        base, writes_then = self._latest_real_answer(act) or (self._empty_listing(act), None)
+        since = state_for(base, state.writes) - (writes_then or Writes())
+        if not since and writes_then is not None:
+            raise NoAnswer()  # that would be borrowing
+        overlay = Overlay(state, base, strict=self._strict)
+        value = overlay.value()
+        is_changed_record = base.main and base.main.ref in state.changes and state.get(base.main.ref)
+        are_understood = all(write in state.understood for write in state.writes if write.entry.key.digest in since)
+        if not ((overlay.lists_seen or is_changed_record) and are_understood):
+            raise NoAnswer("what this run's writes did to the real answer is not known")
+        return Made.like(base.call.reply, value)
+
+    def not_found(self, act: Act, ref: Ref) -> Made:
+        """In the words of a real refusal, if one was recorded."""
+        for real in self._knowledge.acts[act.tool]:
+            if (reply := real.call.reply) is None or real.target is None:
+                continue
+            if reply.status in (404, 410) or (real.call.failed and "not found" in reply.text.lower()):
+                its_id = rf"(?<![A-Za-z0-9]){re.escape(real.target.id)}(?![A-Za-z0-9])"
+                text = re.sub(its_id, lambda _: json.dumps(ref.id)[1:-1], reply.text)
+                return Made.like(reply, Reply.of_text(text).value)
+        if act.method is None:
+            raise NoAnswer(f"this run deleted {ref.id}, and no real call shows how the tool says so")
+        error = {"error": f"Not found: {ref.id}"}
+        return Made(Reply.of_json(error, 404), error)
+
+    def _successes(self, act: Act) -> list[Act]:
+        return [real for real in self._knowledge.acts[act.tool] if not real.call.failed]
+
+    def _latest_real_answer(self, act: Act) -> tuple[Act, Writes] | None:
+        """Of those given in a state that this run has passed through."""
+        answers = [(real, state_for(real, writes)) for real, writes in self._knowledge.real_answers(act)]
+        earlier = [
+            (real, then)
+            for real, then in answers
+            if not real.call.failed and then <= state_for(real, self._state.writes)
+        ]
+        if not earlier:
+            return None
+        latest = max((then for _, then in earlier), key=Writes.total)
+        return agreed([real for real, then in earlier if then == latest]), latest
+
+    def _empty_listing(self, act: Act) -> Act:
+        """Below a record that the run made, a list holds only what the run put there."""
+        changes = [self._state.changes[ref] for ref in act.refs.values() if ref in self._state.changes]
+        real = next(
+            (each for each in self._successes(act) if not each.main and isinstance(each.value, dict | list)), None
+        )
+        if real is None or not any(change.is_created and not change.is_deleted for change in changes):
+            raise NoAnswer()
+        call = replace(act.call, reply=Made.like(real.call.reply, _emptied(real.value)).reply)
+        return Act(replace(act.entry, call=call), None)
