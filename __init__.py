@@ -6,15 +6,39 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .emulator.functions import RunState, ToolError
     from .emulator.questions import NoAnswer
+    from .proxy.inprocess.clock import now, seed
+    from .proxy.inprocess.link import Rejected
+    from .proxy.inprocess.sessions import Session, session
+    from .proxy.inprocess.tools import tool
+    from .proxy.inprocess.transports import transport
     from .recordings.errors import ElsewiseError
 
-__all__ = ["ElsewiseError", "NoAnswer", "RunState", "ToolError"]
+__all__ = [
+    "ElsewiseError",
+    "NoAnswer",
+    "Rejected",
+    "RunState",
+    "Session",
+    "ToolError",
+    "now",
+    "seed",
+    "session",
+    "tool",
+    "transport",
+]
 
 _HOMES = {
     "ElsewiseError": ".recordings.errors",
     "NoAnswer": ".emulator.questions",
+    "Rejected": ".proxy.inprocess.link",
     "RunState": ".emulator.functions",
+    "Session": ".proxy.inprocess.sessions",
     "ToolError": ".emulator.functions",
+    "now": ".proxy.inprocess.clock",
+    "seed": ".proxy.inprocess.clock",
+    "session": ".proxy.inprocess.sessions",
+    "tool": ".proxy.inprocess.tools",
+    "transport": ".proxy.inprocess.transports",
 }
 
 

@@ -8,6 +8,7 @@ import click
 from ..recordings.errors import ElsewiseError
 from . import emulation_commands, policy_commands, run_commands, session_commands
 from .demo.command import demo
+from .mcp_command import mcp
 from .terminal import log_to_terminal, say
 
 
@@ -32,6 +33,7 @@ class _Elsewise(click.Group):
         run_commands.replay,
         run_commands.shadow,
         run_commands.serve,
+        mcp,
         session_commands.ls,
         session_commands.show,
         session_commands.diff,

@@ -47,6 +47,16 @@ safety = _all_of(
         "--allow-in-process", multiple=True, metavar="GLOB", help="Let the agent really run these tools. Repeatable."
     ),
 )
+https = click.option(
+    "--https/--no-https", default=None, help="Also catch calls to fixed hosts, as the agent's HTTPS proxy."
+)
+wrapping = _all_of(
+    https,
+    click.option("--confine/--no-confine", default=None, help="Give the agent no network but the proxy. Linux only."),
+    click.option(
+        "--mcp-config", type=FILE, help="A client's MCP servers. {mcp_config} in COMMAND is its rewritten copy."
+    ),
+)
 playback = _all_of(
     click.option("--strict", is_flag=True, help="Also fail if a recorded write is never made or a reply is repeated."),
     click.option("--any-order", is_flag=True, help="Serve recorded replies whatever writes came before them."),

@@ -36,7 +36,8 @@ def _listed(heading: str, items: list[str]) -> Iterator[str]:
 def summary_text(summary: Summary) -> str:
     sources = ", ".join(f"{count} {source}" for source, count in summary.sources.most_common())
     calls = counted(summary.sources.total(), "call") + (f" ({sources})" if sources else "")
-    lines = [f"elsewise: {summary.mode} session {summary.session!r}: {calls}"]
+    confinement = "confined" if summary.confined else "not confined"
+    lines = [f"elsewise: {summary.mode} session {summary.session!r}: {calls}; {confinement}"]
     if not summary.sources:
         lines.append("  Nothing reached the proxy. Does the agent take its base URL from the environment?")
     if summary.ran_in_process:
@@ -47,6 +48,7 @@ def summary_text(summary: Summary) -> str:
         lines.append(f"  replies repeated: {summary.repeated}")
     lines += _listed("writes held back", summary.held_back)
     lines += _listed("writes of unknown effect", summary.unknown_effect)
+    lines += _listed("passed, but not captured", summary.not_captured)
     lines += _listed("rejected", summary.rejected)
     lines += _listed("recorded calls never made", summary.never_made)
     lines += _listed("tools taken to act only through the proxy, so free to run in replay", summary.inferred_links)

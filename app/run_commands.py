@@ -29,20 +29,13 @@ def _report(result: "Result", as_json: bool) -> None:
     sys.exit(result.exit_status)
 
 
-def _wrap(
-    config: "Config",
-    as_json: bool,
-    command: tuple[str, ...],
-    session: str | None,
-    append: bool = False,
-    strict: bool = False,
-    **settings: Any,
-) -> None:
+def _wrap(config: "Config", as_json: bool, command: tuple[str, ...], **choices: Any) -> None:
     from ..proxy.launch import Launch, wrap
     from ..proxy.run import Settings
     from ..proxy.server import run_async
 
-    launch = Launch(config, Settings(**settings), os.environ, session, append, strict)
+    settings = Settings(**{name: choices.pop(name) for name in Settings.__dataclass_fields__ if name in choices})
+    launch = Launch(config, settings, os.environ, **choices)
     # With --json, standard output is for the result alone.
     _report(run_async(wrap(launch, list(command), stdout=2 if as_json else None)), as_json)
 
@@ -51,6 +44,7 @@ def _wrap(
 @_session
 @_append
 @options.labels
+@options.wrapping
 @options.configured
 @_command
 def record(**arguments: Any) -> None:
@@ -68,6 +62,7 @@ def record(**arguments: Any) -> None:
 @options.safety
 @options.playback
 @options.labels
+@options.wrapping
 @options.configured
 @_command
 def replay(emulate: bool, sandbox: bool, **arguments: Any) -> None:
@@ -87,6 +82,7 @@ def replay(emulate: bool, sandbox: bool, **arguments: Any) -> None:
 @_append
 @options.safety
 @options.labels
+@options.wrapping
 @options.configured
 @_command
 def shadow(**arguments: Any) -> None:
@@ -103,6 +99,8 @@ def shadow(**arguments: Any) -> None:
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token.")
 @click.option("--token", envvar="ELSEWISE_TOKEN", show_envvar=True, help="A secret that every request must carry.")
 @click.option("--session", metavar="NAME", help="The session, or the recording, of requests that name none.")
+@options.https
+@click.option("--https-port", default=8788, type=click.IntRange(0, 65535), show_default=True, help="With --https.")
 @options.safety
 @options.playback
 @options.labels
@@ -115,6 +113,8 @@ def serve(
     token: str | None,
     session: str | None,
     strict: bool,
+    https: bool,
+    https_port: int,
     **settings: Any,
 ) -> None:
     """Run the proxy for agents that you start yourself.
@@ -126,4 +126,4 @@ def serve(
     from ..proxy.server import Listen, run_async
 
     plan = launch.Launch(config, Settings(**settings), os.environ, session, strict=strict)
-    _report(run_async(launch.serve(plan, Listen(host, port, token))), as_json)
+    _report(run_async(launch.serve(plan, Listen(host, port, token, https_port if https else None))), as_json)

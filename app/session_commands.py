@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _FORMATS = {
     "text": "text",
     "har": "har",
+    "pytest": "pytest",
     "transcript": "transcript",
     "transcripts": "transcript",
     "jsonl": "transcript",
@@ -134,7 +135,7 @@ def import_(config: "Config", as_json: bool, files: tuple[Path, ...], **choices:
     "file_format",
     type=click.Choice(list(_FORMATS)),
     default="text",
-    metavar="[text|har|transcript]",
+    metavar="[text|har|transcript|pytest]",
     help="`text` keeps everything, diffs well, and can be replayed.  [default: text]",
 )
 @click.option("-o", "--output", type=options.FILE, help="The file to write.  [default: standard output]")
@@ -142,12 +143,17 @@ def import_(config: "Config", as_json: bool, files: tuple[Path, ...], **choices:
 def export(config: "Config", as_json: bool, sessions: tuple[str, ...], file_format: str, output: Path | None) -> None:
     """Write sessions as a text file, HAR or transcripts."""
     from ..recordings import formats
+    from .regression_tests import as_test
 
-    data = formats.export(_load(config, *dict.fromkeys(sessions)), _FORMATS[file_format])
-    if output is None or str(output) == "-":
-        click.echo(data, nl=False)
+    loaded = _load(config, *dict.fromkeys(sessions))
+    if file_format == "pytest":
+        for path, data in as_test(loaded, output).items():
+            options.write_file(path, data, config)
+    elif output is None or str(output) == "-":
+        click.echo(formats.export(loaded, _FORMATS[file_format]), nl=False)
         return
-    options.write_file(output, data, config)
+    else:
+        options.write_file(output, formats.export(loaded, _FORMATS[file_format]), config)
     if as_json:
         print_json({"exported": list(sessions), "output": str(output)})
     else:

@@ -67,8 +67,9 @@ def detail_view(catalog: Catalog, recorded: Recorded) -> View:
         if call in model_steps:
             view |= _model_view(model_steps[call])
         else:
-            arguments = catalog.identify(call.request).arguments(call.request)
-            view |= {"arguments": arguments, "result": call.reply and call.reply.value}
+            operation = catalog.identify(call.request)
+            arguments = operation.arguments(call.request)
+            view |= {"arguments": arguments, "result": call.reply and operation.plain_reply(call.reply).value}
         views.append(view)
     offered = [tool for step in model_steps.values() for tool in step.conversation.tools]
     tools = {tool["function"]["name"]: tool for tool in offered}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..policies.catalog import Catalog
@@ -26,7 +26,10 @@ def is_real(session: Session, call: Call) -> bool:
 
 
 def make_act(catalog: Catalog, call: Call, operation: Operation, number: int = 0) -> Act:
-    entry = make_entry(number, call, operation, catalog.config.redaction_rules())
+    call = replace(
+        call, request=operation.plain_request(call.request), reply=call.reply and operation.plain_reply(call.reply)
+    )
+    entry = make_entry(number, call, replace(operation, mcp=None), catalog.config.redaction_rules())
     return Act(entry, call.started if call.ended > call.started else None)
 
 
@@ -64,7 +67,9 @@ class Trace:
             ):
                 acts.append(make_act(catalog, call, catalog.identify(call.request), number))
         retried = retries(act.call for act in acts)
-        return cls(session, [act for act in acts if act.call not in retried])
+        return cls(
+            session, [act for act in acts if act.call not in retried and (act.call.tool or act.call.door != "mcp")]
+        )
 
     @cached_property
     def writes(self) -> list[Act]:

@@ -68,7 +68,7 @@ class Inventors:
         facts = ToolFacts(
             self._catalog.setting(operation, "description") or definition.get("description"),
             definition.get("parameters"),
-            self._catalog.setting(operation, "reply_schema"),
+            self._catalog.setting(operation, "reply_schema") or definition.get("output"),
         )
         prompt = Prompt(act, question.emulation, facts, self._settings.max_prompt_tokens)
         return await self.model.reply(prompt, question.session.family, question.call)

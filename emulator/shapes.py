@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..recordings.trees import shorten
+from ..recordings.trees import as_dict, as_list, dicts, dig, shorten
 
 Schema = dict[str, Any]
 
@@ -49,3 +49,27 @@ def fault(value: Any, schema: Schema) -> str | None:
     except Unresolvable as reference:
         return f"the schema refers to {reference.ref}, which is not in it"
     return error and f"at {error.json_path}, {shorten(error.message)}"
+
+
+def fill(schema: Schema, known: dict[str, Any], root: Schema | None = None, depth: int = 0) -> Any:
+    """The least value that has a schema's shape, using the known fields that fit."""
+    root = root or schema
+    if depth > 20:
+        return None
+    if isinstance(schema.get("$ref"), str):
+        return fill(as_dict(dig(root, *schema["$ref"].split("/")[1:])), known, root, depth + 1)
+    for choices in (as_list(schema.get("enum")), [schema["const"]] if "const" in schema else []):
+        if choices:
+            return choices[0]
+    if options := dicts(schema.get("anyOf") or schema.get("oneOf")):
+        return fill(options[0], known, root, depth + 1)
+    kind = next(iter(as_list(schema.get("type"))), schema.get("type", "object"))
+    if kind != "object":
+        return {"string": "", "integer": 0, "number": 0, "boolean": False, "array": []}.get(kind)
+    properties = as_dict(schema.get("properties"))
+    fitting = {
+        name: value for name, value in known.items() if name in properties and not fault(value, properties[name])
+    }
+    return {
+        name: fill(as_dict(properties.get(name)), known, root, depth + 1) for name in as_list(schema.get("required"))
+    } | fitting

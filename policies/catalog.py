@@ -6,17 +6,19 @@ from fnmatch import fnmatchcase
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from ..recordings import mcp
 from ..recordings.calls import Call, Effect, Session
 from ..recordings.dialects import CHAT, OTHER, Dialect, evident_dialect, route_dialect
-from ..recordings.messages import SAFE_METHODS, TOOLS, TRANSCRIPT, Request, decoded_path
+from ..recordings.messages import EFFECT_HEADER, SAFE_METHODS, TOOLS, TRANSCRIPT, Request, decoded_path, header
 from ..recordings.operations import Operation
-from ..recordings.trees import as_dict
+from ..recordings.trees import as_dict, dig
 from .config import Config, Tool, Upstream
+from .mcp_requests import mcp_kind
 from .readings import Readings
 from .rules import Rule
 from .toml_text import toml_path
 
-_STRENGTH = {"pure": 0, "read": 1, "write": 2}
+_STRENGTH: dict[Effect, int] = {"pure": 0, "read": 1, "write": 2}
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -35,10 +37,18 @@ def path_below(base: str, url: str) -> str | None:
     return path[len(prefix) :] if is_below else None
 
 
+def names_within(asked_as: str) -> tuple[str, str]:
+    """Clients offer an MCP tool to their model under a name such as `mcp__notes__erase`."""
+    return asked_as, asked_as.rpartition("__")[2]
+
+
 class Catalog:
     def __init__(self, config: Config, remembered: Mapping[str, Upstream] | None = None) -> None:
         self.config = config
         self.upstreams = {**(remembered or {}), **config.upstreams}
+        tool_masks = ((name, mask) for name, tool in config.tools.items() for mask in tool.ignore)
+        self._result_masks = tuple((name, mask) for name, mask in tool_masks if mask.path[0] == "result")
+        self._annotated: dict[tuple[str, str], str] = {}
         self._rules: dict[str | None, list[tuple[str, Tool, Rule]]] = {}
         for name, tool in config.tools.items():
             self._rules.setdefault(tool.upstream, []).extend((name, tool, rule) for rule in tool.match)
@@ -71,9 +81,9 @@ class Catalog:
 
     def identify(self, request: Request) -> Operation:
         if request.upstream == TOOLS:
-            return self.named(request.tool_name or "")
+            return self.named(request.tool_name or "", own_effect=header(request.headers, EFFECT_HEADER))
         if request.upstream == TRANSCRIPT:
-            return Operation("model", "pure", True, "it is a model call", dialect=CHAT)
+            return Operation("model", "pure", True, "it is a model call", dialect=CHAT, result_masks=self._result_masks)
         upstream = self.upstreams.get(request.upstream) or Upstream()
         operation = self._judge(Readings(request), upstream)
         if operation.dialect is None:
@@ -82,24 +92,44 @@ class Catalog:
         return replace(
             operation,
             masks=(*upstream.ignore, *operation.masks),
+            result_masks=self._result_masks,
             match_headers=tuple(map(str.lower, upstream.match_headers)),
             failure=operation.failure or upstream.failure,
         )
 
-    def named(self, name: str) -> Operation:
-        """A tool that is known by name alone: imported, in-process or hosted by a provider."""
-        tables = self.tables_named(name)
-        declaring = [table for table in tables if self._effect(table)]
-        if not declaring:
-            operation = Operation("tool", "write", False, "no policy declares its effect", name)
-            return self._with_settings(operation, tables)
-        deciding = max(declaring, key=lambda table: _STRENGTH[self._effect(table) or "write"])
-        operation = self._declared_by(deciding, name, f"[{toml_path('tools', deciding)}] declares it")
-        operation = self._with_settings(operation, [deciding, *(table for table in tables if table != deciding)])
-        upstream = self.upstreams.get(self.config.tools[deciding].upstream or "") or Upstream()
+    def named(self, name: str, upstream_name: str | None = None, own_effect: str = "") -> Operation:
+        """A tool that is known by name: imported, in-process, hosted by a provider, or on that MCP upstream.
+
+        `own_effect` is what the tool says of itself. The configuration can make it stronger, never weaker.
+        """
+        tables = [
+            t
+            for t in self.tables_named(name)
+            if not upstream_name or self.config.tools[t].upstream in (None, upstream_name)
+        ]
+        deciding = max(
+            filter(self._effect, tables), key=lambda table: _STRENGTH[self._effect(table) or "write"], default=None
+        )
+        operation = Operation("tool", "write", False, "no policy declares its effect", name)
+        if deciding:
+            operation = self._declared_by(deciding, name, f"[{toml_path('tools', deciding)}] declares it")
+        for effect in _STRENGTH:
+            if effect == own_effect and (not deciding or _STRENGTH[effect] > _STRENGTH[operation.effect]):
+                operation = Operation("tool", effect, True, "it declares so itself", name)
+        operation = self._with_settings(operation, sorted(tables, key=lambda table: table != deciding))
+        upstream = (
+            self.upstreams.get((deciding and not upstream_name and self.config.tools[deciding].upstream) or "")
+            or Upstream()
+        )
         return replace(
             operation, masks=(*upstream.ignore, *operation.masks), failure=operation.failure or upstream.failure
         )
+
+    def note_annotations(self, upstream_name: str, tools: list[mcp.Message]) -> None:
+        """A server's word that a tool only reads counts only where the configuration trusts it."""
+        if (upstream := self.upstreams.get(upstream_name)) and upstream.trust_annotations:
+            hints = {(upstream_name, tool["name"]): dig(tool, "annotations", "readOnlyHint") is True for tool in tools}
+            self._annotated |= {key: "read" if is_read else "write" for key, is_read in hints.items()}
 
     def tables_named(self, name: str) -> list[str]:
         """The table of that very name first, then the globs that match it."""
@@ -119,7 +149,7 @@ class Catalog:
     def links(self, asked_as: str, call: Call) -> bool:
         """Whether the model's tool of this name is carried out by this call, by name or by `via`."""
         vias = {via for table in self.tables_named(asked_as) for via in self.config.tools[table].via}
-        return call.tool == asked_as or not vias.isdisjoint({call.tool, call.request.upstream})
+        return (call.tool or "/") in names_within(asked_as) or not vias.isdisjoint({call.tool, call.request.upstream})
 
     def _effect(self, table: str) -> Effect | None:
         """A table that only adjusts matching or allows a tool in process declares no effect."""
@@ -149,6 +179,12 @@ class Catalog:
         rules = self._rules.get(request.upstream, [])
         if writes := [each for each in rules if each[1].effect in ("write", None) and each[2].may_match(readings)]:
             return self._matched(writes, readings)
+        if upstream.kind == "tool" and (kind := mcp_kind(readings, upstream.url or "")):
+            if (name := mcp.tool_name(mcp.message_of(request))) is None:
+                return Operation("tool", "read", True, "it is MCP's own housekeeping", mcp=kind)
+            return replace(
+                self.named(name, request.upstream, self._annotated.get((request.upstream, name), "")), mcp=kind
+            )
         dialect = route_dialect(request.method, decoded_path(request.path)) if upstream.kind == "model" else None
         if readings.doubt:
             return Operation("tool", "write", False, readings.doubt, dialect=dialect)

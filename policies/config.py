@@ -88,6 +88,8 @@ class Upstream(Table):
     failure: _Regex | None = None
     match_headers: _Names = []
     share: bool = False
+    trust_annotations: bool = False
+    ca_file: Annotated[Path, Field(strict=False)] | None = None
     sign: Literal["aws"] | None = None
     timeout: _Positive = 600
 
@@ -159,6 +161,7 @@ class Config(Table):
     max_body_mib: _Positive = 64
     allow_in_process: _Names = []
     min_accuracy: _Share = 0
+    presets: Annotated[list[Literal["stripe", "slack", "github"]], _OneOrMore] = []
     upstreams: dict[str, Upstream] = {}
     tools: dict[str, Tool] = {}
     emulator: Emulator | None = None

@@ -12,6 +12,7 @@ from ..recordings.calls import RESERVED_NAMES
 from ..recordings.errors import ElsewiseError, UsageError, did_you_mean
 from ..recordings.files import read_text
 from .config import Config, Emulator, PriceOverride, Redact, Stub, Table, Tool, Upstream, check_url
+from .presets import with_presets
 from .providers import PROVIDERS
 from .toml_text import toml_path
 
@@ -25,6 +26,8 @@ _TABLES: dict[str, type[Table]] = {
     "redact": Redact,
     "prices": PriceOverride,
 }
+# An MCP server on stdio is an upstream with no address.
+_NEED_AN_ADDRESS = {"kind", "safe_methods", "match_headers", "sign", "ca_file"}
 _EXPECTED = {
     "bool_type": "true or false, with no quotes",
     "string_type": "a string in quotes",
@@ -75,7 +78,7 @@ def _cross_check(config: Config) -> Iterator[str]:
         key = toml_path("upstreams", name)
         if name in RESERVED_NAMES or not UPSTREAM_NAME.fullmatch(name):
             yield f"{key}: Choose another name, of letters, digits, '-' and '_'. Reserved: {', '.join(RESERVED_NAMES)}."
-        if upstream.url is None and upstream.env is None:
+        if upstream.url is None and upstream.env is None and upstream.model_fields_set & _NEED_AN_ADDRESS:
             yield f'{key}.url: It is required. Add url = "https://...".'
         if upstream.env and variables.setdefault(upstream.env, name) != name:
             yield f"{key}.env: {upstream.env} is also the variable of {variables[upstream.env]!r}. Give each its own."
@@ -122,7 +125,9 @@ def _beside(path: Path, tool: Tool) -> Tool:
 
 def parse_config(text: str, environ: Mapping[str, str], path: Path = DEFAULT_PATH) -> Config:
     try:
-        config = _with_addresses(Config.model_validate(tomllib.loads(text)), environ)
+        document = tomllib.loads(text)
+        presets = Config.model_validate(document).presets
+        config = _with_addresses(Config.model_validate(with_presets(document, presets)), environ)
     except tomllib.TOMLDecodeError as error:
         twice = "twice" in str(error) or "overwrite" in str(error)
         fix = "Merge the two into one." if twice else "Check that line; text needs straight quotes around it."
@@ -134,7 +139,13 @@ def parse_config(text: str, environ: Mapping[str, str], path: Path = DEFAULT_PAT
     if problems := list(_cross_check(config)):
         raise UsageError("\n".join(f"{path}: {problem}" for problem in problems))
     tools = {name: _beside(path, tool) for name, tool in config.tools.items()}
-    return config.model_copy(update={"store": path.parent / config.store.expanduser(), "tools": tools})
+    upstreams = {
+        name: each.model_copy(update={"ca_file": each.ca_file and path.parent / each.ca_file.expanduser()})
+        for name, each in config.upstreams.items()
+    }
+    return config.model_copy(
+        update={"store": path.parent / config.store.expanduser(), "tools": tools, "upstreams": upstreams}
+    )
 
 
 def config_text(path: Path | None) -> str:

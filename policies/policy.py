@@ -88,14 +88,15 @@ class Policy:
         default = [each for each in _DEFAULT_ON_MISS[self.mode] if each != "stubbed" or operation.effect == "write"]
         return ("function", *default) if default and self.catalog.setting(operation, "function") else tuple(default)
 
-    def decide(self, request: Request, operation: Operation) -> Decision:
-        sources = self._sources(request, operation)
+    def decide(self, request: Request, operation: Operation, *, caller_runs: bool = False) -> Decision:
+        """With `caller_runs`, going live means that the caller runs the tool itself."""
+        sources = self._sources(request, operation, has_address=caller_runs or request.tool_name is None)
         # Whatever the sources say, this one line is what keeps a write from leaving.
         may_go_live = "live" in sources and (self.mode == "record" or operation.effect != "write")
-        upstream = self.catalog.config.upstreams.get(request.upstream)
-        return Decision(sources, Permit(request, upstream) if may_go_live and upstream and upstream.url else None)
+        upstream = self.catalog.upstreams.get(request.upstream) or Upstream()
+        return Decision(sources, Permit(request, upstream) if may_go_live and (caller_runs or upstream.url) else None)
 
-    def _sources(self, request: Request, operation: Operation) -> tuple[str, ...]:
+    def _sources(self, request: Request, operation: Operation, *, has_address: bool = True) -> tuple[str, ...]:
         recorded = ("recorded",) if self.replays else ()
         if self.mode == "record":
             return ("live",)
@@ -103,15 +104,24 @@ class Policy:
             if not self.model_is_live:
                 return recorded
             return () if operation.effect == "write" else ("live",)
+        if operation.mcp == "housekeeping":
+            return self._housekeeping_sources(request)
         if not operation.declared:
             return recorded
         on_miss = self.on_miss(operation)
         if operation.effect == "write":
             return (*recorded, *(source for source in on_miss if source != "live"))
-        has_address = request.tool_name is None
         if has_address and (self.mode == "shadow" or "reads" in self.live or operation.tool in self.live):
             return ("live",)
         return (*recorded, *on_miss)
+
+    def _housekeeping_sources(self, request: Request) -> tuple[str, ...]:
+        """A server that is to answer any tool live needs its handshake. On stdio, the shim sees to that in a replay."""
+        if request.method == "DELETE":  # it only ends a session, but no DELETE leaves on the word of a header
+            return ("housekeeping",)
+        if not self.replays or (self.reads_are_live and self.catalog.upstreams[request.upstream].url):
+            return ("live",)
+        return ("housekeeping",) if request.method == "GET" else ("recorded", "housekeeping")
 
     def how_to_allow(self, request: Request, operation: Operation) -> str:
         """The lines or the flag that would let a call that got no answer have one. Give the redacted request."""
@@ -127,13 +137,14 @@ class Policy:
                 return "Record a real call like it, to give the run an example of this tool's reply."
             if operation.tool is None:
                 return "To send reads to the real system, pass --live reads."
-            advice = f'To answer it anyway, set on_miss = ["stubbed"] in [{toml_path("tools", operation.rules[0])}]'
+            table = toml_path("tools", operation.rules[0] if operation.rules else operation.tool)
+            advice = f'To answer it anyway, set on_miss = ["stubbed"] in [{table}]'
             return advice + (
                 "." if operation.effect == "write" or request.tool_name else f", or pass --live {operation.tool}."
             )
         name = operation.tool or "_".join(words(f"{request.method} {request.path}"))
         lines = [f"[{toml_path('tools', literal_glob(name))}]"]
-        if request.tool_name is None:
+        if request.tool_name is None and not operation.mcp:
             match = f"{request.method} {request.path or '/'}"
             lines += [f"upstream = {toml_string(request.upstream)}", f"match = {toml_string(match)}"]
         lines.append('effect = "write"  # or "read", if it changes nothing')

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..recordings import mcp
 from ..recordings.calls import RESERVED_NAMES, Call, Effect, Recorded
 from ..recordings.credentials import PLACEHOLDER
 from ..recordings.dialects import route_dialect
@@ -38,6 +39,7 @@ class ToolDraft:
     upstream: str | None = None
     match: str | None = None
     calls: int = 0
+    is_mcp: bool = False
 
 
 @dataclass
@@ -55,7 +57,7 @@ class Draft:
             if tool.upstream and tool.match:
                 lines += [f"upstream = {toml_string(tool.upstream)}", f"match = {toml_string(tool.match)}"]
             lines.append(f'effect = "{tool.effect}"  {toml_comment(tool.why)}')
-            if not tool.match and tool.effect == "write":
+            if not (tool.match or tool.is_mcp) and tool.effect == "write":
                 lines.append("# allow_in_process = true  # lets the agent really run it outside record mode")
             blocks.append("\n".join(lines))
         return "\n\n".join(blocks) + "\n"
@@ -143,6 +145,14 @@ def _named_tool(name: str) -> ToolDraft:
     )
 
 
+def _mcp_tool(name: str, listing: mcp.Message) -> ToolDraft:
+    if dig(listing, "annotations", "readOnlyHint") is True:
+        return ToolDraft(
+            literal_glob(name), "read", "an MCP tool; only the server's own annotation says so", is_mcp=True
+        )
+    return ToolDraft(literal_glob(name), "write", "an MCP tool that is not marked read-only", is_mcp=True)
+
+
 def _openapi_server(spec: dict[str, Any]) -> str | None:
     server = next(iter(dicts(spec.get("servers"))), {})
     url = re.sub(r"\{(\w+)\}", lambda m: str(dig(server, "variables", m[1], "default")), as_text(server.get("url")))
@@ -176,6 +186,10 @@ class Drafter:
     def add_session(self, recorded: Recorded) -> None:
         session, calls = recorded
         catalog = self._catalog.knowing(session)
+        listed = {tool["name"]: tool for call in calls for tool in mcp.listed_tools(call.request, call.reply)}
+        for name, tool in listed.items():
+            if not catalog.named(name).declared:
+                self._add(_mcp_tool(name, tool))
         for call in catalog.rehome(session, calls):
             request = call.request
             if request.upstream in session.upstreams:
@@ -184,7 +198,9 @@ class Drafter:
                 self._add_upstream(request.upstream, seen)
             if catalog.identify(request).declared or request.upstream not in (TOOLS, *catalog.upstreams):
                 continue
-            if request.tool_name is not None:
+            if call.door == "mcp" and call.tool:
+                self._add(_mcp_tool(call.tool, {})).calls += 1
+            elif request.tool_name is not None:
                 self._add(_named_tool(request.tool_name)).calls += 1
             elif not Readings(request).doubt:
                 tool = _http_tool(call)

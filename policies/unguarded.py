@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ..recordings.calls import Call
 from ..recordings.conversations import completion_of
-from .catalog import Catalog
+from .catalog import Catalog, names_within
 from .toml_text import literal_glob, toml_path
 
 
@@ -26,7 +26,7 @@ def sightings(calls: Iterable[Call]) -> set[Sighting]:
     for call in calls:
         if call.asked_as and call.door == "http":
             found.add(Sighting(call.asked_as, "http write" if call.changes_state else "http read"))
-        elif call.asked_as and call.door == "name":
+        elif call.asked_as and call.door in ("name", "mcp"):
             found.add(Sighting(call.asked_as, "by name"))
         elif call.asked_as:
             found.add(Sighting(call.asked_as, "in the agent" if call.source == "live" else "imported"))
@@ -42,6 +42,8 @@ class Guard:
     catalog: Catalog
     allowed: tuple[str, ...] = ()
     seen: frozenset[Sighting] = frozenset()
+    crossing: frozenset[str] = frozenset()
+    """Tools that are decorated, or listed by an MCP server behind the proxy."""
 
     @property
     def allows_everything(self) -> bool:
@@ -59,7 +61,7 @@ class Guard:
         if operation.effect != "write" or any(table.allow_in_process or table.via for table in tables):
             return True
         ways = {sighting.way for sighting in self.seen if sighting.name == name}
-        if name in config.tools and config.tools[name].match:
+        if (name in config.tools and config.tools[name].match) or not self.crossing.isdisjoint(names_within(name)):
             return ways - {"imported"} != {"in the agent"}  # unless it was only ever seen to go round the proxy
         if not ways or ways & {"in the agent", "imported"}:
             return False

@@ -43,6 +43,8 @@ class ProxyAddress:
     """As this client reaches it."""
     root: str
     """The origin and the session's prefix."""
+    is_transparent: bool = False
+    """The client uses real addresses, and all of them lead here, so none needs rewriting."""
 
     def mark(self, data: bytes) -> bytes:
         if self.origin.rpartition(":")[2].lstrip("/").encode() in data:
@@ -80,6 +82,8 @@ class Links:
 
     def on_proxy(self, link: str) -> str | None:
         """Where the link leads on the proxy, or None if no upstream covers it."""
+        if self._proxy.is_transparent:
+            return link
         if link.startswith(PROXY_MARK):
             return self._proxy.root + link.removeprefix(PROXY_MARK)
         try:
@@ -97,7 +101,9 @@ class Links:
     def headers(self, headers: Headers) -> Headers:
         rewritten = []
         for name, value in headers:
-            if name.lower() in ("location", "content-location", "operation-location"):
+            if self._proxy.is_transparent:
+                pass
+            elif name.lower() in ("location", "content-location", "operation-location"):
                 value = self._header_link(value)
             elif name.lower() == "set-cookie":
                 value = self._cookie(value)
@@ -107,10 +113,12 @@ class Links:
         return rewritten
 
     def body(self, data: bytes) -> bytes:
-        return _PAGE_LINK.sub(self._page_link, data) if b"/" in data else data
+        return _PAGE_LINK.sub(self._page_link, data) if b"/" in data and not self._proxy.is_transparent else data
 
     def leads_off_proxy(self, data: bytes) -> bool:
-        return any(base.encode() in data for name, base in self._bases if name == self._upstream)
+        return not self._proxy.is_transparent and any(
+            base.encode() in data for name, base in self._bases if name == self._upstream
+        )
 
     def _cookie(self, value: str) -> str:
         """A client sends a cookie back only to the domain, path and scheme that it names."""

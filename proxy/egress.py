@@ -1,10 +1,11 @@
 """The one place where an agent's traffic leaves. It needs a permit, follows no redirect and never retries."""
 
 import asyncio
-import ipaddress
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import lru_cache
+from pathlib import Path
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -14,6 +15,7 @@ from ..policies.policy import Permit
 from ..recordings.compression import too_large
 from ..recordings.messages import Headers, Reply, end_to_end, header, wire_headers, with_header
 from .exchange import Broken
+from .protocol import is_loopback
 from .signing import sign_for_aws
 
 _DECODED_BY_AIOHTTP = ("gzip", "deflate", "br", "zstd")
@@ -27,17 +29,18 @@ class NoReply(Exception):
         self.was_sent = was_sent
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 @lru_cache(maxsize=256)
 def _company_proxy(scheme: str, host: str) -> str | None:
     """Not aiohttp's trust_env, which would also add logins from .netrc."""
     return None if is_loopback(host) or proxy_bypass(host) else getproxies().get(scheme)
+
+
+@lru_cache
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise NoReply(f"its ca_file {ca_file} cannot be used ({error})", was_sent=False) from error
 
 
 async def _never_retry(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
@@ -121,6 +124,7 @@ class Egress:
             headers=headers,
             data=body or None,
             allow_redirects=False,
+            ssl=_trusting(upstream.ca_file) if upstream.ca_file else True,
             proxy=_company_proxy(url.scheme, url.host or ""),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=upstream.timeout),
         ) as response:

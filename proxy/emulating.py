@@ -1,6 +1,7 @@
 """The sources that need the run's state or other sessions: they bring the emulator to the engine."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -12,10 +13,13 @@ from ..emulator.inventors import Inventors, Question
 from ..emulator.knowledge import Knowledge
 from ..emulator.questions import NoAnswer
 from ..policies.catalog import Catalog
+from ..recordings import mcp
 from ..recordings.calls import Source
 from ..recordings.findings import Accuracies, load_accuracies
+from ..recordings.messages import Chunk
+from ..recordings.streams import SSE
 from ..recordings.trees import as_dict
-from .exchange import Answer, AnswerSource, Exchange
+from .exchange import Answer, AnswerSource, Broken, Exchange
 from .run import Run, now
 
 
@@ -97,9 +101,37 @@ class Invented:
             definitions = {
                 tool["function"]["name"]: tool for tool in dialect.tools(as_dict(call.request.content.value))
             }
+        if listed := run.mcp_tools.get(act.tool):
+            output = as_dict(listed.get("outputSchema"))
+            is_boxed = as_dict(output.get("properties")).keys() == {"result"}
+            described = {"description": listed.get("description"), "parameters": listed.get("inputSchema")}
+            definitions[act.tool] = {"function": described | {"output": None if is_boxed else output or None}}
         question = Question(act, emulation, run.session, exchange.call, _clock(run), definitions)
         reply, _ = await self._inventors.answer(self._source, question)
         return Answer(self._source, reply, accuracy=accuracy)
+
+
+async def _until_response(answer: Answer) -> Answer:
+    """An MCP result may come as a stream. It is read whole, unless the server has a question that cannot wait."""
+    if (rest := answer.rest) is None:
+        return answer
+    events: list[bytes] = []
+
+    async def resumed() -> AsyncIterator[list[bytes]]:
+        yield events
+        async for batch in rest:
+            yield batch
+
+    state = "complete"
+    try:
+        async for batch in rest:
+            events += batch
+            if any({"method", "id"} <= each.keys() for each in mcp.messages_in(b"".join(batch), SSE)):
+                return replace(answer, rest=resumed())
+    except Broken:
+        state = "incomplete"
+    reply = replace(answer.reply, chunks=[Chunk(0, event) for event in events] or [Chunk(0, b"")], streamed=True)
+    return replace(answer, reply=reply, state=state, rest=None)
 
 
 class LiveReads:
@@ -110,7 +142,7 @@ class LiveReads:
 
     async def answer(self, exchange: Exchange) -> Answer:
         run = exchange.run
-        if exchange.operation.kind == "model" or not run.summary.held_back:
+        if exchange.operation.kind == "model" or exchange.operation.mcp == "housekeeping" or not run.summary.held_back:
             return await self._live.answer(exchange)
         act, emulation = _act(exchange), await self._emulations.of(run)
         if emulation.is_private(act):
@@ -121,6 +153,8 @@ class LiveReads:
                     f"it names an id that exists only in this run, so it is not sent; and {reason}"
                 ) from None
         answer = await self._live.answer(exchange)
+        if exchange.operation.mcp:
+            answer = await _until_response(answer)
         if answer.rest is not None or answer.state != "complete":
             return answer
         read = make_act(run.policy.catalog, replace(exchange.call, reply=answer.reply), exchange.operation)

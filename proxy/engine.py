@@ -8,6 +8,7 @@ from typing import Self
 from ..emulator.inventors import Inventors
 from ..emulator.questions import NoAnswer
 from ..policies.catalog import Catalog
+from ..policies.config import Upstream
 from ..policies.policy import Policy
 from ..recordings.calls import INVENTING_SOURCES
 from ..recordings.errors import StoreError, did_you_mean
@@ -18,6 +19,8 @@ from .egress import Egress
 from .emulating import Emulations, Invented, LiveReads
 from .exchange import Answer, AnswerSource, Client, Exchange
 from .live import Live
+from .mcp_answers import Housekeeping, as_mcp
+from .mcp_events import EventChannels, LiveEvents
 from .refusals import FORBIDDEN, MISS, Refusal, ignore_lines, miss_details
 from .retries import Retries
 from .run import Run, Settings
@@ -34,6 +37,8 @@ class Engine:
         self.runs = Runs(store, self.policy, settings, environ)
         self._pace = settings.pace
         self._sources: dict[str, AnswerSource] = {"recorded": Recorded(), "stubbed": Stubbed()}
+        self.channels = EventChannels()
+        self._sources["housekeeping"] = Housekeeping(self.channels)
         self._retries = Retries()
         self._inventors = self._egress = None
         emulations = Emulations(catalog)
@@ -45,7 +50,7 @@ class Engine:
         # With nothing live there is no egress at all, so no bug in a policy can reach the network.
         if self.policy.anything_is_live:
             self._egress = Egress(catalog.config.max_body)
-            live = Live(self._egress)
+            live = LiveEvents(Live(self._egress), self.channels)
             self._sources["live"] = live if settings.mode == "record" else LiveReads(live, emulations)
 
     async def __aenter__(self) -> Self:
@@ -60,6 +65,8 @@ class Engine:
     async def handle(self, run: Run, request: Request, client: Client) -> None:
         """Raises Refusal for a request that it cannot even store."""
         catalog = run.policy.catalog
+        if client.runner and request.upstream != TOOLS:
+            catalog.upstreams.setdefault(request.upstream, Upstream())  # a server on stdio needs no table
         if request.upstream != TOOLS and request.upstream not in catalog.upstreams:
             raise Refusal(
                 MISS if run.policy.replays else FORBIDDEN,
@@ -71,7 +78,8 @@ class Engine:
         exchange = None
         try:
             call = run.begin(client.address.mark_request(request), operation)
-            exchange = Exchange(run, request, call, operation, run.policy.decide(request, operation))
+            decision = run.policy.decide(request, operation, caller_runs=client.runner is not None)
+            exchange = Exchange(run, request, call, operation, decision, client.address, client.runner)
             async with exchange.cleanup:
                 await self._serve(exchange, Delivery(exchange, client, pace=self._pace))
         except StoreError as error:
@@ -96,6 +104,8 @@ class Engine:
         for name in exchange.decision.sources:
             try:
                 answer = await self._sources[name].answer(exchange)
+                if exchange.operation.mcp and not answer.is_wire:
+                    answer.reply = as_mcp(exchange, answer)
             except NoAnswer as reason:
                 passes[name] = exchange.run.journal.redactor.text(str(reason))
                 continue

@@ -1,6 +1,6 @@
 """The seam between the doors, the engine and the sources."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -13,11 +13,15 @@ from ..recordings.operations import Operation
 from .addresses import ProxyAddress
 from .run import Run
 
+Runner = Callable[[], Awaitable[Reply]]
+"""Has the caller run a tool that only it can run."""
+
 
 class Client(Protocol):
     """The agent's end of one call, as a door offers it."""
 
     address: ProxyAddress
+    runner: Runner | None
 
     async def reply(self, status: int, headers: Headers, body: bytes) -> None: ...
 
@@ -43,6 +47,8 @@ class Answer:
     repeated: bool = False
     note: str | None = None
     accuracy: float | None = None
+    is_wire: bool = False
+    """It is in the caller's protocol already. Otherwise an MCP caller needs it wrapped."""
 
 
 @dataclass
@@ -53,6 +59,8 @@ class Exchange:
     call: Call
     operation: Operation
     decision: Decision
+    address: ProxyAddress
+    runner: Runner | None
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
     miss: Miss | None = None
     was_sent: bool = False

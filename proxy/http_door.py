@@ -2,19 +2,45 @@
 
 import hmac
 import logging
+import re
 from dataclasses import replace
+from functools import partial
 from urllib.parse import quote, unquote, urlsplit
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from ..policies.config import check_url
 from ..recordings.compression import decompress, too_large
 from ..recordings.dialects import route_dialect
 from ..recordings.errors import BadRequest, ElsewiseError
-from ..recordings.messages import TOOLS, Headers, Request, end_to_end, header, wire_headers, with_header
+from ..recordings.messages import (
+    EFFECT_HEADER,
+    TOOLS,
+    Chunk,
+    Headers,
+    Reply,
+    Request,
+    end_to_end,
+    header,
+    wire_headers,
+    with_header,
+)
+from ..recordings.trees import as_list
 from .addresses import ProxyAddress
-from .egress import is_loopback
 from .engine import Engine
+from .exchange import Runner
+from .handover import Handovers
+from .mcp_door import McpDoor
+from .protocol import (
+    ORIGIN_HEADER,
+    RESULTS_ROUTE,
+    RUNS_HEADER,
+    SESSION_ROUTE,
+    STATUS_HEADER,
+    TICKET_HEADER,
+    is_loopback,
+)
 from .refusals import FORBIDDEN, MISS, Refusal
 
 log = logging.getLogger("elsewise")
@@ -32,9 +58,19 @@ def _first_segment(path: str) -> tuple[str, str]:
     return unquote(segment), slash + rest
 
 
+def _checked_origin(origin: str) -> str:
+    try:
+        if urlsplit(check_url(origin)).path:
+            raise ValueError("It cannot have a path.")
+    except ValueError as error:
+        raise BadRequest(f"{origin!r} is not a scheme and a host. {error}") from None
+    return origin.lower()
+
+
 class HttpClient:
     def __init__(self, request: web.BaseRequest) -> None:
         self._request = request
+        self.runner: Runner | None = None
         self.response: web.StreamResponse | None = None
         self.address = ProxyAddress(f"http://{request.host}", f"http://{request.host}")
 
@@ -59,8 +95,13 @@ class HttpDoor:
         self._engine = engine
         self._token = token
         self._limit = engine.policy.catalog.config.max_body
-        self.turned_away = 0
-        """Requests that were refused before they became part of a session."""
+        self._mcp, self._handovers = McpDoor(engine), Handovers()
+        self.turned_away: list[str] = []
+        """Why requests were refused before they became part of a session."""
+
+    async def close(self) -> None:
+        await self._mcp.close()
+        await self._handovers.close()
 
     async def __call__(self, incoming: web.BaseRequest) -> web.StreamResponse:
         client = HttpClient(incoming)
@@ -79,7 +120,8 @@ class HttpDoor:
 
     async def _turn_away(self, incoming: web.BaseRequest, client: HttpClient, refusal: Refusal) -> None:
         log.warning("%s", refusal)
-        self.turned_away += refusal.code != "elsewise_foreign"
+        if refusal.code != "elsewise_foreign":
+            self.turned_away.append(str(refusal))
         if client.response is not None and client.response.prepared:
             client.cut()
             return
@@ -92,24 +134,53 @@ class HttpDoor:
         path, _, query = target.partition("?")
         token_prefix, path = self._admit(incoming, path)
         address = incoming.headers.get("x-elsewise-session")
+        if origin := incoming.headers.get(ORIGIN_HEADER):
+            client.address = replace(client.address, is_transparent=True)
+            run = self._engine.runs.at(address and unquote(address))
+            request = await self._read(incoming, *run.home_of(_checked_origin(origin), path), query)
+            await self._mcp.handle(run, request, client)
+            return
         if path.startswith("/s/"):
             address, path = _first_segment(path[2:])
-        if path == "/_elsewise/health":
-            client.response = web.json_response({"status": "ok", "mode": self._engine.policy.mode})
-            return
         upstream, rest = _first_segment(path)
         prefix = token_prefix + ("" if address is None else session_prefix(address))
         client.address = replace(client.address, root=client.address.origin + prefix)
         request = await self._read(incoming, upstream, rest, query)
-        await self._engine.handle(self._engine.runs.at(address), request, client)
+        if upstream == "_elsewise":
+            await self._own_route(incoming, address, request, client)
+        elif RUNS_HEADER in incoming.headers:
+            await self._handovers.begin(partial(self._engine.handle, self._engine.runs.at(address), request), client)
+        else:
+            await self._mcp.handle(self._engine.runs.at(address), request, client)
+
+    async def _own_route(
+        self, incoming: web.BaseRequest, address: str | None, request: Request, client: HttpClient
+    ) -> None:
+        route = f"/_elsewise{request.path}"
+        if route == "/_elsewise/health":
+            client.response = web.json_response({"status": "ok", "mode": self._engine.policy.mode})
+        elif route == SESSION_ROUTE:
+            run = self._engine.runs.at(address)
+            run.note_crossing(map(str, as_list(request.content.value)))
+            client.response = web.json_response(
+                {"seed": run.session.seed, "clock": run.session.clock or run.session.started}
+            )
+        elif route == RESULTS_ROUTE and re.fullmatch(r"[2-5]\d\d", status := incoming.headers.get(STATUS_HEADER, "")):
+            result = Reply(
+                int(status), [("content-type", header(request.headers, "content-type"))], [Chunk(0, request.body)]
+            )
+            await self._handovers.finish(incoming.headers.get(TICKET_HEADER, ""), result, client)
+        else:
+            raise BadRequest(f"Elsewise has no route {route}.")
 
     def _admit(self, incoming: web.BaseRequest, path: str) -> tuple[str, str]:
         """Refuse what a web page or another machine could send. Splits off the token's part of the path."""
         headers, prefix = incoming.headers, ""
         if not path.startswith("/") or "websocket" in headers.get("upgrade", "").lower():
-            raise BadRequest("This door takes plain HTTP at a base URL: no WebSocket, and no use as HTTP_PROXY.")
+            raise BadRequest("This door takes plain HTTP at a base URL: no WebSocket. For HTTP_PROXY, pass --https.")
         is_cross_site = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
-        if is_cross_site or headers.get("origin", f"http://{incoming.host}") != f"http://{incoming.host}":
+        is_cross_site |= headers.get("origin", f"http://{incoming.host}") != f"http://{incoming.host}"
+        if is_cross_site and ORIGIN_HEADER not in headers:  # no page can add that header across sites
             raise Refusal(FORBIDDEN, "elsewise_foreign", "A request from a web page of another site is refused.")
         if self._token is None:
             try:
@@ -155,4 +226,5 @@ class HttpDoor:
         content = request.content
         if request.method != "POST" or not request.tool_name or content.format not in ("json", "empty"):
             raise BadRequest("Call a tool by name with POST /tools/NAME and its arguments as a JSON object.")
-        return Request.by_name(request.tool_name, {} if content.value is None else content.value)
+        call = Request.by_name(request.tool_name, {} if content.value is None else content.value)
+        return replace(call, headers=with_header(call.headers, EFFECT_HEADER, header(request.headers, EFFECT_HEADER)))

@@ -1,6 +1,7 @@
 """The source `live`: the real upstream."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from ..emulator.questions import NoAnswer
 from ..recordings.bodies import json_or
@@ -41,6 +42,9 @@ class Live:
         self._egress = egress
 
     async def answer(self, exchange: Exchange) -> Answer:
+        return replace(await self._answer(exchange), is_wire=True)
+
+    async def _answer(self, exchange: Exchange) -> Answer:
         call, permit = exchange.call, exchange.decision.permit
         if permit is None:
             name = call.request.upstream
@@ -50,6 +54,8 @@ class Live:
             call.state = "unknown"
             exchange.run.journal.save(call)  # the intent: if this fails, nothing is sent
         exchange.was_sent = True
+        if exchange.runner:
+            return Answer("live", await exchange.runner())
         try:
             live = await exchange.cleanup.enter_async_context(self._egress.send(permit))
         except NoReply as error:

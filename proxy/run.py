@@ -2,13 +2,18 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from ..policies.catalog import path_below
+from ..policies.config import Upstream
 from ..policies.policy import Mode, Policy
 from ..policies.unguarded import Guard, sightings
+from ..recordings import mcp
 from ..recordings.calls import Call
 from ..recordings.dialects import Completion, Dialect
-from ..recordings.messages import Request
+from ..recordings.errors import BadRequest
+from ..recordings.messages import Request, upstream_name
 from ..recordings.operations import Operation
 from ..recordings.playback import Playback
 from .journal import Journal
@@ -53,6 +58,10 @@ class Run:
         self.last_model_call: tuple[Call, Dialect] | None = None
         self._keeps_state = policy.mode != "record" and (policy.reads_are_live or policy.may_invent)
         self._warnings: set[str] = set()
+        self.mcp_tools: dict[str, mcp.Message] = {}
+        for entry in playback.recording.entries if playback else ():
+            if entry.operation.mcp == "housekeeping":
+                self._note_listing(entry.call)
 
     def begin(self, request: Request, operation: Operation) -> Call:
         if self.playback and self.playback.recording.placeholders:
@@ -76,12 +85,37 @@ class Run:
 
     def _count(self, call: Call, operation: Operation) -> None:
         self.summary.count(call, is_retry=call in self.retries)
-        if call.kind == "model" and operation.dialect:
+        if operation.mcp == "housekeeping":
+            self._note_listing(call)
+        elif call.kind == "model" and operation.dialect:
             self.last_model_call = call, operation.dialect
         elif call.kind == "tool" and self._keeps_state and call not in self.retries:
             self.tool_calls.append((call, operation))
         if call.kind == "tool" and call.usage:
             self.summary.count_emulator(call.usage, self.policy.catalog.config.price_list().of_call(self.session, call))
+
+    def _note_listing(self, call: Call) -> None:
+        if tools := mcp.listed_tools(call.request, call.reply):
+            self.mcp_tools |= {tool["name"]: tool for tool in tools}
+            self.policy.catalog.note_annotations(call.request.upstream, tools)
+            self.note_crossing(self.mcp_tools)
+
+    def note_crossing(self, names: Iterable[str]) -> None:
+        self.guard = replace(self.guard, crossing=self.guard.crossing.union(names))
+
+    def home_of(self, origin: str, path: str) -> tuple[str, str]:
+        """The upstream and path of a real address. A host that nothing names becomes an upstream with no rules."""
+        homes = [
+            (name, below) for name, base in self.addresses() if (below := path_below(base, origin + path)) is not None
+        ]
+        if homes:
+            return min(homes, key=lambda home: len(home[1]))
+        name = upstream_name(origin.partition("://")[2])
+        if self.policy.catalog.upstreams.setdefault(name, Upstream(url=origin)).url != origin:
+            raise BadRequest(
+                f"{origin} would get the name {name!r}, which another address has. Name it under [upstreams]."
+            )
+        return name, path
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -104,9 +138,9 @@ class Run:
             self.summary.writes_never_made = sum(entry.is_write for entry in missing)
         if self.policy.mode == "record" and self.asked_for:
             calls = self.journal.store.tool_calls(self.session)
-            guard = Guard(self.policy.catalog, seen=frozenset(sightings(calls)))
+            guard = Guard(self.policy.catalog, seen=frozenset(sightings(calls)), crossing=self.guard.crossing)
             inferred = guard.inferred()
-            links = {call.asked_as: call.request for call in calls if call.asked_as in inferred}
+            links = {call.asked_as: call.request for call in calls if call.asked_as in inferred and call.door == "http"}
             self.summary.unguarded_tools = guard.unguarded(self.asked_for)
             self.summary.inferred_links = [f"{name} -> {request}" for name, request in links.items()]
         return self.summary

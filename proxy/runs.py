@@ -102,6 +102,8 @@ class Runs:
             started=now(),
             tools=recorded.tools,
             callers=dict(recorded.callers),
+            seed=recorded.seed,
+            clock=recorded.clock or recorded.started,
             salt=recorded.salt,
         )
         # Where nothing is live, the stored replies speak of the recording's addresses.

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -15,9 +15,11 @@ from ..policies.catalog import Catalog
 from ..policies.config import Config
 from ..recordings.errors import ElsewiseError, UsageError
 from ..recordings.store import Store
-from .egress import LONGEST_HEADER, is_loopback
+from .egress import LONGEST_HEADER
 from .engine import Engine
 from .http_door import TOKEN_PREFIX, HttpDoor, session_prefix
+from .https_door import HttpsDoor, check_https_is_installed, listening_for_https
+from .protocol import is_loopback
 from .run import Run, Settings
 from .summary import Summary
 
@@ -31,6 +33,8 @@ class Listen:
     host: str = "127.0.0.1"
     port: int = 0
     token: str | None = None
+    https_port: int | None = None
+    """Of the HTTPS door, if it is to be open. 0 picks a free one."""
 
 
 @dataclass
@@ -38,6 +42,7 @@ class Proxy:
     engine: Engine
     door: HttpDoor
     url: str
+    https: HttpsDoor | None = None
     summaries: list[Summary] = field(default_factory=list)
     """One for each run, once the proxy has stopped."""
 
@@ -45,7 +50,9 @@ class Proxy:
         return self.url + session_prefix(run.session.name)
 
     def fails(self, *, strict: bool) -> bool:
-        return bool(self.door.turned_away) or any(summary.fails(strict=strict) for summary in self.summaries)
+        return bool(self.door.turned_away or (self.https and self.https.refused)) or any(
+            summary.fails(strict=strict) for summary in self.summaries
+        )
 
 
 def run_async(main: Coroutine[Any, Any, T]) -> T:
@@ -72,6 +79,8 @@ async def serving(
 ) -> AsyncIterator[Proxy]:
     if not listen.token and not is_loopback(listen.host):
         raise UsageError(f"Anyone who can reach {listen.host} could use this proxy. Set --token or ELSEWISE_TOKEN.")
+    if listen.https_port is not None:
+        check_https_is_installed()
     with Store(config.store) as store:
         async with Engine(store, Catalog(config), settings, environ) as engine:
             door = HttpDoor(engine, listen.token or None)
@@ -98,7 +107,15 @@ async def serving(
                 _refuse_loops(engine, port)
                 proxy.url = f"http://{f'[{listen.host}]' if ':' in listen.host else listen.host}:{port}"
                 proxy.url += TOKEN_PREFIX + quote(listen.token, safe="") if listen.token else ""
-                yield proxy
+                async with AsyncExitStack() as stack:
+                    if listen.https_port is not None:
+                        ca_folder, is_recording = config.store.parent / ".elsewise-ca", settings.mode == "record"
+                        https = listening_for_https(proxy.url, ca_folder, listen.https_port, is_recording=is_recording)
+                        proxy.https = await stack.enter_async_context(https)
+                    yield proxy
             finally:
                 await runner.cleanup()
+                await door.close()
                 proxy.summaries = engine.runs.close()
+                for summary in proxy.summaries[:1] if proxy.https else ():
+                    summary.not_captured = list(dict.fromkeys(proxy.https.not_captured if proxy.https else ()))

@@ -1,5 +1,7 @@
 """The sources that answer without the real upstream."""
 
+from dataclasses import replace
+
 from ..emulator.questions import NoAnswer
 from ..emulator.stubs import stub_reply
 from ..recordings.conversations import completion_of
@@ -22,9 +24,13 @@ class Recorded:
             reply = dialect.render(completion_of(call), as_dict(request.content.value))
             if reply is None:
                 raise NoAnswer("an imported turn can be served only as OpenAI chat or Anthropic messages")
+        is_wire = bool(hit.entry.operation.mcp and exchange.operation.mcp)
+        if not is_wire:
+            reply = hit.entry.operation.plain_reply(reply)
+            reply = replace(reply, status=max(reply.status, 422)) if call.failed and exchange.operation.mcp else reply
         # An invented answer keeps its label.
         source = "recorded" if call.source == "live" else call.source
-        return Answer(source, reply, call.state, repeated=hit.repeated, accuracy=call.accuracy)
+        return Answer(source, reply, call.state, repeated=hit.repeated, accuracy=call.accuracy, is_wire=is_wire)
 
 
 class Stubbed:

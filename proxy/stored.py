@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from ..policies.catalog import Catalog
+from ..recordings import mcp
 from ..recordings.calls import Call, Recorded, Session
 from ..recordings.errors import UsageError
 from ..recordings.recording import Recording
@@ -13,6 +14,9 @@ from ..recordings.store import Store
 def index(catalog: Catalog, session: Session, calls: list[Call]) -> Recording:
     """A stored session as today's policy sees it."""
     catalog = catalog.knowing(session)
+    for call in calls:
+        if call.door == "mcp":
+            catalog.note_annotations(call.request.upstream, mcp.listed_tools(call.request, call.reply))
     return Recording(session, catalog.rehome(session, calls), catalog.identify, catalog.config.redaction_rules())
 
 

@@ -24,9 +24,13 @@ class Summary:
     held_back: list[str] = field(default_factory=list)
     """Writes that were answered without being sent."""
     rejected: list[str] = field(default_factory=list)
+    explanations: list[str] = field(default_factory=list)
+    """One for each rejected call."""
     unknown_effect: list[str] = field(default_factory=list)
     emulator_tokens: int = 0
     emulator_cost: float | None = 0
+    confined: bool = False
+    not_captured: list[str] = field(default_factory=list)
     ran_in_process: int = 0
     never_made: list[str] = field(default_factory=list)
     writes_never_made: int = 0
@@ -40,6 +44,7 @@ class Summary:
         self.ran_in_process += call.door == "in-process"
         if call.source == "rejected":
             self.rejected.append(describe(call))
+            self.explanations.append(call.note or "")
         elif call.changes_state and call.source != "live" and not (call.failed or is_retry):
             self.held_back.append(describe(call))
         elif call.state == "unknown" and call.changes_state:

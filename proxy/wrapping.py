@@ -5,8 +5,10 @@ import os
 import shutil
 import signal
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import Any
 
+from ..policies.confinement import confined
 from ..policies.providers import PROVIDERS
 from ..recordings.credentials import SECRET_PREFIX
 from ..recordings.errors import UsageError
@@ -18,6 +20,10 @@ _GRACE_SECONDS = 5
 
 def agent_environment(run: Run, root: str, environ: Mapping[str, str]) -> dict[str, str]:
     variables = {**environ, "ELSEWISE_URL": root, "ELSEWISE_MODE": run.policy.mode}
+    variables |= {
+        "ELSEWISE_SEED": str(run.session.seed),
+        "ELSEWISE_CLOCK": str(run.session.clock or run.session.started),
+    }
     for name, upstream in run.policy.catalog.upstreams.items():
         aliases = PROVIDERS[name].url_variables[1:] if name in PROVIDERS else ()
         for variable in filter(None, [upstream.env, *(alias for alias in aliases if alias in environ)]):
@@ -82,24 +88,31 @@ async def _stop(process: asyncio.subprocess.Process, number: int, received: asyn
                 member.kill()
 
 
+async def _start(
+    command: list[str], environment: Mapping[str, str], stdout: int | None, **options: Any
+) -> asyncio.subprocess.Process:
+    try:
+        return await asyncio.create_subprocess_exec(*command, env=environment, stdout=stdout, **options)
+    except OSError as error:
+        raise UsageError(f"The command {command[0]!r} cannot be started: {error.strerror}.") from error
+
+
 async def run_command(
-    run: Run, root: str, command: list[str], environ: Mapping[str, str], stdout: int | None = None
+    command: list[str], environment: Mapping[str, str], stdout: int | None, confined_to: list[int] | None
 ) -> int:
-    """The command's exit status, as a shell would give it."""
-    run.journal.redactor.command(command)  # from here on, its secrets are known ones
-    with stop_requests() as received:
-        try:
-            environment = agent_environment(run, root, environ)
-            process = await asyncio.create_subprocess_exec(*command, env=environment, stdout=stdout)
-        except OSError as error:
-            raise UsageError(f"The command {command[0]!r} cannot be started: {error.strerror}.") from error
+    """The command's exit status, as a shell would give it. `confined_to` lists the only ports that it can reach."""
+    async with AsyncExitStack() as stack:
+        received = stack.enter_context(stop_requests())
+        if confined_to is None:
+            process = await _start(command, environment, stdout)
+        else:
+            wrapped, descriptor, connect = await stack.enter_async_context(confined(command, confined_to))
+            process = await _start(wrapped, environment, stdout, pass_fds=[descriptor])
+            await connect()
         signalled = asyncio.create_task(received.get())
         await asyncio.wait([asyncio.create_task(process.wait()), signalled], return_when=asyncio.FIRST_COMPLETED)
         if signalled.done():
             await _stop(process, signalled.result(), received)
         signalled.cancel()
         status = await process.wait()
-    # Stored only now, when the calls have shown which of its words are credentials.
-    run.session.command = run.journal.redactor.command(command)
-    run.session.exit_status = status if status >= 0 else 128 - status
-    return run.session.exit_status
+    return status if status >= 0 else 128 - status

@@ -102,7 +102,7 @@ class OpenAsks:
         self._asks += [(ask, model_call) for ask in asks]
 
     def saw(self, tool_call: Call) -> None:
-        if self._asks and tool_call.asked_as is None:
+        if self._asks and tool_call.asked_as is None and (tool_call.tool or tool_call.door != "mcp"):
             self._unlinked.append(tool_call)
 
     def settle(self, turns: list[Turn], now: float) -> list[Settled]:

@@ -1,5 +1,6 @@
 """A call, and the session that it belongs to."""
 
+import random
 import re
 import time
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ Source = Literal[
 State = Literal["complete", "incomplete", "aborted", "unknown", "unanswered"]
 """incomplete: the upstream broke off. aborted: the client left. unknown: a write may or may not have
 taken effect. unanswered: the upstream gave no reply, and nothing changed."""
-Door = Literal["http", "name", "in-process"]
+Door = Literal["http", "mcp", "name", "in-process"]
 """How a call reached Elsewise. An in-process call did not: it was only seen in the model's traffic."""
 
 REAL_SOURCES = ("live", "recorded")
@@ -96,6 +97,8 @@ class Session:
     started: float = field(default_factory=time.time)
     ended: float | None = None
     command: list[str] | None = None
+    doors: dict[str, bool | str] = field(default_factory=dict)
+    """The `https`, `confine` and `mcp_config` that the command was run with."""
     exit_status: int | None = None
     outcome: Any = None
     tools: list[dict[str, Any]] = field(default_factory=list)
@@ -106,6 +109,9 @@ class Session:
     """The `url`, `kind` and `env` of each upstream used, so that a replay needs no configuration."""
     callers: dict[str, str] = field(default_factory=dict)
     """For each upstream, a salted fingerprint of the credentials that it was first called with."""
+    seed: int = field(default_factory=lambda: random.SystemRandom().getrandbits(31))
+    clock: float | None = None
+    """The time that the agent is offered as now, if not `started`. A run inherits both from its recording."""
     salt: str = ""
     digest: str | None = None
     """Of what was imported, so that importing it again adds nothing."""

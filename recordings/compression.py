@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-import brotli
+import brotlicffi as brotli
 
 from .errors import BadRequest
 

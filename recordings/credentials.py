@@ -106,20 +106,25 @@ class RedactionRules:
     keep: frozenset[str] = frozenset()
     """Headers and fields that only look as if they did, in lower case."""
 
+    def _is_named(self, name: str) -> bool:
+        """`card[number]` also covers `payment[card][number]`."""
+        dotted = "." + name.lower().replace("]", "").replace("[", ".") if self.names else ""
+        return any(dotted.endswith("." + each.replace("]", "").replace("[", ".")) for each in self.names)
+
     def may_hold_credential(self, name: str, place: Place) -> bool:
-        return name.lower() not in self.keep and (name.lower() in self.names or _strength(name, place) is not None)
+        return name.lower() not in self.keep and (self._is_named(name) or _strength(name, place) is not None)
 
     def is_credential(self, name: str, value: str, place: Place) -> bool:
         if not self.may_hold_credential(name, place) or value in ("", "true", "false", "null"):
             return False
-        strength = "sure" if name.lower() in self.names else _strength(name, place)
+        strength = "sure" if self._is_named(name) else _strength(name, place)
         if strength == "token":  # a plain word is a coin's name or a model's token
             return len(value) > 4 and not (value.isalpha() and len(value) <= 12) and " " not in value
         return strength == "sure" or bool(_KEY_SHAPED.fullmatch(value))
 
     def may_be_data(self, name: str, value: str, place: Place) -> bool:
         """A `key` or `token` that could as well name a record or a coin. It is hidden, but must match in replay."""
-        is_weak = name.lower() not in self.names and _strength(name, place) != "sure"
+        is_weak = not self._is_named(name) and _strength(name, place) != "sure"
         names_record = _RECORD_NAME.fullmatch(value) and not _SECRET_WORDS.search(value)
         return is_weak and bool(names_record or _TOKENISED_THINGS.intersection(words(name)))
 
@@ -129,4 +134,4 @@ def is_distinctive(value: str) -> bool:
     if len(value) < 8 or value.lower() in _DUMMIES or value in SECRET_PREFIX or PLACEHOLDER.search(value):
         return False
     is_word = value.isalpha() and len(value) < 12 and value[1:].islower()
-    return not is_word and (not value.isdigit() or len(value) >= 20)
+    return not is_word and (not value.isdigit() or len(value) >= 15)

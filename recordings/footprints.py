@@ -75,6 +75,7 @@ class Footprint:
     @classmethod
     def of(cls, request: Request, operation: Operation, reply: Reply | None = None) -> "Footprint":
         """A reply adds the record that a write made, or the records that a read listed."""
+        request, reply = operation.plain_request(request), reply and operation.plain_reply(reply)
         segments = [] if request.tool_name else [part for part in decoded_path(request.path).split("/") if part]
         while segments and _PATH_PREFIX.fullmatch(segments[0]):
             del segments[0]

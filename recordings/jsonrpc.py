@@ -1,11 +1,15 @@
 """JSON-RPC ids and progress tokens differ from run to run, so they do not count in matching."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
-from .bodies import json_bytes
+from .bodies import json_bytes, json_or
 from .messages import Chunk, Reply
-from .trees import as_dict, canonical, dicts
+from .streams import SSE
+from .trees import as_dict, canonical, dicts, dig
+
+_EVENT_DATA = re.compile(rb"^(data: ?)([^\r\n]*)", re.MULTILINE)
 
 
 def _messages(body: Any) -> list[dict[str, Any]]:
@@ -26,12 +30,31 @@ def without_ids(body: Any) -> Any:
     return message
 
 
+def _token(message: dict[str, Any]) -> Any:
+    return dig(message, "params", "_meta", "progressToken")
+
+
 def with_ids_of(body: Any, recorded_body: Any, reply: Reply) -> Reply:
-    """A recorded reply, answering the ids of this request."""
-    pairs = zip(_messages(recorded_body), _messages(body), strict=False)
-    new_ids = {canonical(old.get("id")): new.get("id") for old, new in pairs if old.get("id") != new.get("id")}
-    if not new_ids or not (answers := _messages(value := reply.value)):
+    """A recorded reply, answering the ids and progress tokens of this request."""
+    pairs = list(zip(_messages(recorded_body), _messages(body), strict=False))
+    if all((old.get("id"), _token(old)) == (new.get("id"), _token(new)) for old, new in pairs):
         return reply
-    for answer in answers:
-        answer["id"] = new_ids.get(canonical(answer.get("id")), answer.get("id"))
-    return replace(reply, chunks=[Chunk(reply.chunks[-1].at, json_bytes(value))])
+    ids = {canonical(old.get("id")): new.get("id") for old, new in pairs}
+    tokens = {canonical(_token(old)): _token(new) for old, new in pairs}
+
+    def renumbered(data: bytes) -> bytes:
+        if not (messages := _messages(value := json_or(data))):
+            return data
+        for message in messages:
+            if "method" not in message:
+                message["id"] = ids.get(canonical(message.get("id")), message.get("id"))
+            elif "progressToken" in (params := as_dict(message.get("params"))):
+                params["progressToken"] = tokens.get(canonical(params["progressToken"])) or params["progressToken"]
+        return json_bytes(value)
+
+    if reply.content_type != SSE:
+        return replace(reply, chunks=[Chunk(chunk.at, renumbered(reply.body)) for chunk in reply.chunks[-1:]])
+    chunks = [
+        Chunk(at, _EVENT_DATA.sub(lambda found: found[1] + renumbered(found[2]), data)) for at, data in reply.chunks
+    ]
+    return replace(reply, chunks=chunks)

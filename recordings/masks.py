@@ -22,7 +22,7 @@ PRESETS = {
         r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}|(?<![0-9a-fA-F])[0-9a-f]{32}(?![0-9a-f])"
     ),
 }
-_ROOTS = {"body": "body", "query": "query", "header": "header", "path": "path", "headers": "header"}
+_ROOTS = {"body": "body", "query": "query", "header": "header", "path": "path", "result": "result", "headers": "header"}
 _MASKED = "<masked>"
 
 Found = dict[tuple[Path, int], Any]
@@ -50,8 +50,8 @@ class Mask:
         field, *pattern = re.split(r"\s*(?<!\\)~\s*", text.strip(), maxsplit=1)
         root, *rest = parse_field(field) or ("",)
         if root not in _ROOTS:
-            raise ValueError(f"{text!r} must begin with body, query, header or path, as in 'body.{text}'.")
-        if not pattern and not rest and root != "body":
+            raise ValueError(f"{text!r} must begin with body, query, header, path or result, as in 'body.{text}'.")
+        if not pattern and not rest and root not in ("body", "result"):
             raise ValueError(f"{text!r} would hide too much. Name a field or a pattern, as in 'query.nonce'.")
         path = (_ROOTS[root], *(map(str.lower, rest) if _ROOTS[root] == "header" else rest))
         return cls(text, path, _parse_pattern(pattern[0]) if pattern else None)

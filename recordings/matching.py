@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from .credentials import SECRET_PLACEHOLDER, Place, RedactionRules
-from .dialects import Dialect, request_turns
+from .dialects import Dialect
 from .jsonrpc import without_ids
 from .masks import Found, Mask
 from .messages import TOOLS, Request, decoded_path, header
 from .operations import Operation
-from .trees import Path, canonical
+from .result_masks import mask_results
+from .trees import Path, as_dict, canonical
 
 METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 _SELECTING_HEADERS = frozenset({*METHOD_OVERRIDES, "range", "soapaction", "x-amz-target", "content-encoding"})
@@ -69,14 +70,20 @@ def _key(view: dict[str, Any], masks: tuple[Mask, ...], rules: RedactionRules) -
     return Key(hashlib.blake2b(canonical(view).encode(), digest_size=16).digest(), view, secrets, masked)
 
 
+def _body(request: Request, dialect: Dialect | None, operation: Operation) -> Any:
+    body = request.content.value
+    return mask_results(body, dialect, operation.result_masks) if dialect and operation.result_masks else body
+
+
 def named_key(tool: str, arguments: Any, operation: Operation, rules: RedactionRules) -> Key:
     return _key({"upstream": TOOLS, "tool": tool, "body": arguments}, operation.masks, rules)
 
 
 def request_key(request: Request, operation: Operation, rules: RedactionRules) -> Key:
+    request = operation.plain_request(request)
     if request.tool_name is not None:
         return named_key(request.tool_name, request.content.value, operation, rules)
-    body = without_ids(request.content.value)
+    body = without_ids(_body(request, operation.dialect, operation))
     names = sorted({name.lower() for name, _ in request.headers})
     view = {
         "upstream": request.upstream,
@@ -94,7 +101,7 @@ def request_key(request: Request, operation: Operation, rules: RedactionRules) -
 
 def conversation_key(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> Key:
     """For a model call imported from a transcript, which knows the conversation and nothing else."""
-    messages = [turn.essence() for turn in request_turns(dialect, request)]
+    messages = [turn.essence() for turn in dialect.turns(as_dict(_body(request, dialect, operation)))]
     return _key({"upstream": None, "body": {"messages": messages}}, operation.masks, rules)
 
 

@@ -1,5 +1,6 @@
 """HTTP requests and replies, decoded and apart from any one HTTP library."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,8 @@ TRANSCRIPT = "model"
 PROXY_MARK = "http://elsewise.invalid"
 """Stands in stored calls for the proxy's own address, which differs from run to run."""
 
+EFFECT_HEADER = "elsewise-effect"
+"""On a tool called by name: the effect that its own code declares."""
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 JSON_TYPE = ("content-type", "application/json")
 FORM_TYPE = ("content-type", "application/x-www-form-urlencoded")
@@ -49,6 +52,12 @@ def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
         for name, value in headers
         if name.lower() not in _PER_HOP and not name.lower().startswith(("x-elsewise-", ":"))
     ]
+
+
+def upstream_name(host: str) -> str:
+    """For a host that the configuration does not name. It always has a dash, so it is never a reserved name."""
+    name = re.sub(r"[^a-z0-9]+", "-", host.lower()).strip("-")
+    return name if "-" in name else f"{name}-host"
 
 
 def wire_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:

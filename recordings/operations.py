@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
+from . import mcp
 from .calls import Call, Effect, Kind
 from .dialects import Dialect
 from .masks import Mask
 from .messages import Reply, Request, decoded_path
+from .result_masks import ResultMasks
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,21 @@ class Operation:
     """The names of the tool tables that apply, the deciding one first."""
     dialect: Dialect | None = None
     masks: tuple[Mask, ...] = ()
+    result_masks: ResultMasks = ()
     match_headers: tuple[str, ...] = ()
     failure: re.Pattern[str] | None = None
     path_template: re.Pattern[str] | None = None
+    mcp: Literal["call", "housekeeping"] | None = None
+
+    def plain_request(self, request: Request) -> Request:
+        """Without MCP's envelope, so that a tool is the same through every door."""
+        return mcp.plain_request(request) if self.mcp and request.tool_name is None else request
+
+    def plain_reply(self, reply: Reply) -> Reply:
+        return mcp.plain_reply(reply) if self.mcp == "call" else reply
 
     def new_call(self, request: Request) -> Call:
-        door = "http" if request.tool_name is None else "name"
+        door = "mcp" if self.mcp else "http" if request.tool_name is None else "name"
         return Call(request, kind=self.kind, tool=self.tool, effect=self.effect, declared=self.declared, door=door)
 
     def path_parameters(self, request: Request) -> dict[str, str]:
@@ -37,9 +48,11 @@ class Operation:
 
     def arguments(self, request: Request) -> dict[str, Any]:
         """Path parameters, query and body fields together."""
+        request = self.plain_request(request)
         body = request.content.value
         fields = body if isinstance(body, dict) else {} if body is None else {"body": body}
         return {**request.query_fields, **fields, **self.path_parameters(request)}
 
     def has_failed(self, reply: Reply) -> bool:
+        reply = self.plain_reply(reply)
         return reply.status >= 400 or bool(self.failure and self.failure.search(reply.text))

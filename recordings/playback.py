@@ -62,7 +62,10 @@ class Playback:
                 self._writes.append(entry)
 
     def never_made(self) -> list[Entry]:
-        return [entry for entry in self.recording.entries if entry.can_be_served and entry not in self._used]
+        calls = (
+            entry for entry in self.recording.entries if entry.operation.mcp != "housekeeping" and not entry.is_inner
+        )
+        return [entry for entry in calls if entry.can_be_served and entry not in self._used]
 
     def _choose(self, equal: list[tuple[Entry, Key]], key: Key) -> Hit | Miss:
         servable = [pair for pair in equal if pair[0].can_be_served]
@@ -94,7 +97,7 @@ class Playback:
 
     def _serve(self, entry: Entry, recorded: Key, key: Key) -> Hit:
         assert entry.call.reply is not None
-        repeated = entry in self._used
+        repeated = entry in self._used and entry.operation.mcp != "housekeeping"
         self._used.add(entry)
         if entry.is_write:
             self._writes.append(entry)
@@ -110,7 +113,7 @@ class Playback:
         required: Counter[bytes] = Counter()
         optional: Counter[bytes] = Counter()
         for write in self.recording.writes:
-            if write.number < entry.number and write.call.ended <= call.started:
+            if write.number < entry.number and write.call.ended <= call.started and not write.is_inner:
                 required[write.key.digest] += 1
                 if required[write.key.digest] > made[write.key.digest] and (what := write.footprint.overlap(footprint)):
                     return f"the recording had made {write}, a write to {what}, and this run has not"

@@ -30,6 +30,8 @@ class Entry:
     key: Key
     is_retry: bool = False
     """It repeats an earlier write's idempotency key, and so gets that write's answer."""
+    is_inner: bool = False
+    """It began and ended while a named tool was running. If that tool made it, a replay of the tool will not."""
 
     @property
     def can_be_served(self) -> bool:
@@ -72,8 +74,11 @@ class Recording:
             calls = [replace(call, request=redactor.request(call.request)) for call in calls]
         self.entries = [make_entry(at, call, identify(call.request), rules) for at, call in enumerate(calls, 1)]
         retried = retries(entry.call for entry in self.entries)
+        tool_running_until = 0.0
         for entry in self.entries:
-            entry.is_retry = entry.call in retried
+            entry.is_retry, entry.is_inner = entry.call in retried, entry.call.ended < tool_running_until
+            if entry.call.door in ("name", "mcp") and entry.operation.mcp != "housekeeping":
+                tool_running_until = max(tool_running_until, entry.call.ended)
         self.writes = [entry for entry in self.entries if entry.is_write]
         self.index: Index = defaultdict(list)
         self._turns = [entry for entry in self.entries if entry.call.request.upstream == TRANSCRIPT]
@@ -84,7 +89,12 @@ class Recording:
             self.placeholders.update(SECRET_PLACEHOLDER.findall(" ".join(entry.key.secrets.values())))
             if request.upstream != TRANSCRIPT:
                 self.index[entry.key.digest].append((entry, entry.key))
-            if entry.operation.tool and request.tool_name is None and entry.call.kind == "tool":
+            if (
+                entry.operation.tool
+                and request.tool_name is None
+                and entry.call.kind == "tool"
+                and not entry.operation.mcp
+            ):
                 key = named_key(entry.operation.tool, entry.operation.arguments(request), entry.operation, rules)
                 self.index[key.digest].append((entry, key))
 

@@ -8,7 +8,7 @@ from typing import Any
 from .calls import Call, Session, Usage
 from .messages import Chunk, Headers, Reply, Request
 
-_SESSION_JSON = ("trial", "tags", "command", "outcome", "tools", "last_turns", "upstreams", "callers")
+_SESSION_JSON = ("trial", "tags", "command", "doors", "outcome", "tools", "last_turns", "upstreams", "callers")
 CALL_FIELDS = [field.name for field in fields(Call) if field.name not in ("request", "reply", "usage", "id")]
 _CALL_FLAGS = ("declared", "failed", "repeated")
 

@@ -28,12 +28,15 @@ MIGRATIONS = [
         started REAL NOT NULL,
         ended REAL,
         command TEXT,
+        doors TEXT NOT NULL,
         exit_status INTEGER,
         outcome TEXT,
         tools TEXT NOT NULL,
         last_turns TEXT NOT NULL,
         upstreams TEXT NOT NULL,
         callers TEXT NOT NULL,
+        seed INTEGER NOT NULL,
+        clock REAL,
         salt TEXT NOT NULL,
         digest TEXT
     );

@@ -9,13 +9,15 @@ from ..calls import Recorded
 from ..errors import UsageError
 from ..files import FileError, json_values, read_text, yaml_value
 from ..trees import as_dict
-from . import cassettes, har, text, transcripts
+from . import cassettes, flows, har, text, transcripts
 from .common import Imported
 
 _CASSETTE = re.compile(r"""^["']?interactions["']? *:""", re.MULTILINE)
 
 
 def read_file(path: Path, tools: list[dict[str, Any]], body_limit: int) -> list[Imported]:
+    if flows.is_flow_file(path):
+        return flows.read(path, body_limit)
     content = read_text(path)
     is_yaml = not content.lstrip().startswith(("{", "[")) and _CASSETTE.search(content)
     if not is_yaml and not re.search(r"^[\s\ufeff]*[{\[]", content, re.MULTILINE):

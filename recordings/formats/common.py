@@ -16,7 +16,7 @@ from ..calls import Call, Door, Effect, Kind, Session, Source, State, Usage
 from ..compression import decompress, too_large
 from ..errors import BadRequest
 from ..files import FileError
-from ..messages import Chunk, Headers, Reply, Request, end_to_end, header, with_header
+from ..messages import Chunk, Headers, Reply, Request, end_to_end, header, upstream_name, with_header
 from ..rows import CALL_FIELDS
 from ..streams import is_stream, split
 
@@ -138,8 +138,7 @@ def traffic_request(session: Session, method: str, url: str, headers: Headers, b
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("its address does not begin with http:// or https://")
     host = parts.netloc.rpartition("@")[2].lower()
-    name = re.sub(r"[^a-z0-9]+", "-", host).strip("-")
-    name += "" if "-" in name else "-host"  # keeps clear of reserved and built-in names
+    name = upstream_name(host)
     session.upstreams.setdefault(name, {"url": f"{parts.scheme}://{host}", "kind": "tool", "env": None})
     path, query = (quote(text, safe="!$%&'()*+,/:;=?@[]|", errors="replace") for text in (parts.path, parts.query))
     return Request(name, method, path, query, *_decoded(headers, body, limit))

@@ -1,0 +1,176 @@
+"""`elsewise mcp`: stands in for an MCP server on stdio, and starts the real one only if a call is to go live."""
+
+import json
+import queue
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from typing import Any, BinaryIO
+from urllib.parse import quote
+
+from ...recordings.bodies import json_or
+from ...recordings.errors import ElsewiseError
+from ...recordings.mcp import Message, error_message, messages_in
+from ...recordings.trees import as_dict, canonical
+from .link import Link
+
+_PARSE_ERROR, _INVALID_REQUEST, _INTERNAL_ERROR = -32700, -32600, -32603
+_STDERR_LINES = 20
+_EXIT_SECONDS = 2
+_LAST_CALL_SECONDS = 30
+
+
+class _Output:
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._lock = stream, threading.Lock()
+
+    def write(self, message: Any) -> None:
+        with self._lock, suppress(OSError, ValueError):
+            self._stream.write(json.dumps(message).encode() + b"\n")
+            self._stream.flush()
+
+
+class _ServerDied(Exception):
+    pass
+
+
+class _RealServer:
+    def __init__(self, command: list[str], to_client: _Output) -> None:
+        pipe = subprocess.PIPE
+        try:
+            self._process: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
+        except OSError as error:
+            raise _ServerDied(f"The MCP server {command[0]!r} cannot be started: {error.strerror}.") from error
+        self.input, self._to_client = _Output(self._process.stdin), to_client
+        self._waiting: dict[str, queue.SimpleQueue[Message | None]] = {}
+        self._stderr: deque[str] = deque(maxlen=_STDERR_LINES)
+        self._has_ended = False
+        self._stderr_reader = threading.Thread(target=self._read_stderr, daemon=True)
+        self._stderr_reader.start()
+        self._stdout_reader = threading.Thread(target=self._read_stdout, daemon=True)
+        self._stdout_reader.start()
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def ask(self, message: Message) -> Message:
+        waiter = self._waiting[canonical(message["id"])] = queue.SimpleQueue()
+        self.input.write(message)
+        if self._has_ended or (response := waiter.get()) is None:
+            self._stderr_reader.join(_EXIT_SECONDS)
+            raise _ServerDied(f"The MCP server ended without answering. Its last words:\n{''.join(self._stderr)}")
+        return response
+
+    def stop(self) -> None:
+        with suppress(OSError):
+            self._process.stdin.close()
+        try:
+            self._process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+
+    def _read_stdout(self) -> None:
+        for line in self._process.stdout:
+            message = as_dict(json_or(line))
+            if "method" in message:  # its notifications and its own questions
+                self._to_client.write(message)
+            elif waiter := self._waiting.pop(canonical(message.get("id")), None):
+                waiter.put(message)
+        self._give_up()
+
+    def _watch(self) -> None:
+        """A child of the server can keep its output open after it has died."""
+        self._process.wait()
+        self._stdout_reader.join(_EXIT_SECONDS)
+        self._give_up()
+
+    def _give_up(self) -> None:
+        self._has_ended = True
+        for waiter in list(self._waiting.values()):
+            waiter.put(None)
+
+    def _read_stderr(self) -> None:
+        for line in self._process.stderr:
+            self._stderr.append(line.decode(errors="replace")[-500:])
+            sys.stderr.buffer.write(line)
+            sys.stderr.buffer.flush()
+
+
+class Shim:
+    def __init__(self, link: Link, upstream: str, command: list[str], stdout: BinaryIO) -> None:
+        self._link, self._path, self._command = link, "/" + quote(upstream, safe=""), command
+        self._output = _Output(stdout)
+        self._server: _RealServer | None = None
+        self._starting = threading.Lock()
+        self._handshake: list[Message] = []
+        """What was answered without the real server, and must reach it if it is started after all."""
+
+    def serve(self, stdin: BinaryIO) -> None:
+        threads: list[threading.Thread] = []
+        for line in filter(bytes.strip, stdin):
+            message = json_or(line)
+            if isinstance(message, dict) and "method" not in message and self._server:
+                self._server.input.write(message)  # an answer to the server's own question
+            elif as_dict(message).get("method") in ("initialize", "notifications/initialized"):
+                self._reply_to(message)
+            else:
+                threads = [
+                    *filter(threading.Thread.is_alive, threads),
+                    threading.Thread(target=self._reply_to, args=[message], daemon=True),
+                ]
+                threads[-1].start()
+        for thread in threads:
+            thread.join(_LAST_CALL_SECONDS)
+        if self._server:
+            self._server.stop()
+
+    def _reply_to(self, message: Any) -> None:
+        if message is None:
+            response = error_message(None, _PARSE_ERROR, "Elsewise: the line is not JSON.")
+        elif isinstance(message, list) and message:
+            response = [each for each in map(self._response, message) if each]
+        else:
+            response = self._response(message)
+        if response:
+            self._output.write(response)
+
+    def _response(self, message: Any) -> Message | None:
+        if not isinstance(as_dict(message).get("method"), str) or "jsonrpc" not in message:
+            return error_message(
+                as_dict(message).get("id"), _INVALID_REQUEST, "Elsewise: that is not a JSON-RPC request."
+            )
+        try:
+            ticket, reply = self._link.offer(self._path, json.dumps(message).encode(), {})
+            if ticket:
+                reply = self._link.hand_in(ticket, *self._run(message))
+            elif message["method"] in ("initialize", "notifications/initialized"):
+                self._handshake.append(message)
+            status, body = reply.status_code, reply.content
+        except ElsewiseError as error:
+            status, body = 0, str(error).encode()
+        if "id" not in message:
+            return None
+        response = next((each for each in messages_in(body, "") if "method" not in each), None)
+        return response or error_message(
+            message["id"], _INTERNAL_ERROR, f"Elsewise: {body.decode(errors='replace') or status}"
+        )
+
+    def _run(self, message: Message) -> tuple[int, str, bytes]:
+        try:
+            response = self._send(self._started_server(), message)
+            status = 200 if response else 202
+        except _ServerDied as error:
+            status, response = 502, error_message(message.get("id"), _INTERNAL_ERROR, str(error))
+        return status, "application/json", json.dumps(response).encode() if response else b""
+
+    def _started_server(self) -> _RealServer:
+        with self._starting:
+            if self._server is None:
+                self._server = _RealServer(self._command, self._output)
+                for message in self._handshake:
+                    self._send(self._server, message)
+            return self._server
+
+    @staticmethod
+    def _send(server: _RealServer, message: Message) -> Message | None:
+        return server.ask(message) if "id" in message else server.input.write(message)

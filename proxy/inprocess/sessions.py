@@ -1,0 +1,126 @@
+"""`with elsewise.session(...)`: a proxy on a thread of this process, for the length of a block."""
+
+import asyncio
+import os
+import threading
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...policies.loading import load_config
+from ...policies.policy import MODES, Mode
+from ...recordings.errors import UsageError
+from ..launch import Launch, check_launch, open_run
+from ..run import Run, Settings
+from ..server import Listen, Proxy, serving
+from ..wrapping import agent_environment
+from .link import OPEN_MARK, Link, Rejected, current, open_links
+
+PROXY_THREAD = "elsewise"
+_opening = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Session:
+    name: str
+    """What it is stored as."""
+    url: str
+    """Its root. An upstream's base URL is this with `/NAME` added."""
+    environ: dict[str, str]
+    """The variables that point SDKs, and a child process, at it."""
+
+
+@asynccontextmanager
+async def _running(launch: Launch) -> AsyncIterator[tuple[Proxy, Run]]:
+    async with serving(launch.config, launch.settings, Listen(), launch.environ) as proxy:
+        yield proxy, open_run(proxy, launch)
+
+
+@contextmanager
+def _on_own_thread(launch: Launch) -> Iterator[tuple[Proxy, Run]]:
+    loop, running = asyncio.new_event_loop(), _running(launch)
+    thread = threading.Thread(target=loop.run_forever, name=PROXY_THREAD, daemon=True)
+    thread.start()
+    try:
+        started = asyncio.run_coroutine_threadsafe(running.__aenter__(), loop).result()
+        try:
+            yield started
+        finally:
+            asyncio.run_coroutine_threadsafe(running.__aexit__(None, None, None), loop).result()
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+def _set_open(link: Link, *, is_open: bool) -> None:
+    with _opening:
+        (open_links.append if is_open else open_links.remove)(link)
+        if open_links:
+            os.environ[OPEN_MARK] = "1"
+        else:
+            os.environ.pop(OPEN_MARK, None)
+
+
+def _problems(proxy: Proxy, *, strict: bool) -> Iterator[str]:
+    yield from proxy.door.turned_away
+    for summary in proxy.summaries:
+        yield from summary.explanations
+        if strict and summary.writes_never_made:
+            yield f"{summary.writes_never_made} recorded write(s) were never made. Not made: " + "; ".join(
+                summary.never_made
+            )
+        if strict and summary.repeated:
+            yield f"{summary.repeated} call(s) were made more often than they were recorded."
+
+
+@contextmanager
+def session(
+    name: str | os.PathLike[str] | None = None,
+    *,
+    mode: Mode,
+    config: str | os.PathLike[str] | None = None,
+    store: str | os.PathLike[str] | None = None,
+    live: Collection[str] = (),
+    allow_in_process: Collection[str] = (),
+    strict: bool = False,
+    any_order: bool = False,
+    task: str | None = None,
+    family: str | None = None,
+    tags: Mapping[str, str] | None = None,
+) -> Iterator[Session]:
+    """Decorated tools and transports used in the block, and in tasks started from it, join this session.
+
+    `name` is the new session's, or in a replaying mode the recording's or its file's. The options are those of the
+    command line. Leaving the block raises `Rejected` if a call was refused, even if the agent caught the error.
+    """
+    if mode not in MODES:
+        raise UsageError(f"mode must be one of {', '.join(MODES)}, not {mode!r}.")
+    environ = dict(os.environ)
+    globs = [(each,) if isinstance(each, str) else tuple(each) for each in (live, allow_in_process)]
+    settings = Settings(mode, globs[0], globs[1], any_order, task=task, family=family, tags=dict(tags or {}))
+    loaded = load_config(Path(config) if config else None, environ, Path(store) if store else None)
+    launch = Launch(loaded, settings, environ, None if name is None else os.fspath(name))
+    check_launch(launch)
+    failure = None
+    with _on_own_thread(launch) as (proxy, run):
+        link = Link(proxy.root(run))
+        variables = agent_environment(run, link.root, environ)
+        _set_open(link, is_open=True)
+        token = current.set(link)
+        try:
+            link.introduce()
+            yield Session(
+                run.session.name, link.root, {key: text for key, text in variables.items() if environ.get(key) != text}
+            )
+        except Exception as error:
+            failure = error
+        finally:
+            current.reset(token)
+            _set_open(link, is_open=False)
+    # A refusal is the likelier cause of whatever else went wrong, so it comes first.
+    if problems := list(_problems(proxy, strict=strict and failure is None)):
+        raise Rejected("\n\n".join(problems)) from failure
+    if failure:
+        raise failure

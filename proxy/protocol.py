@@ -1,0 +1,21 @@
+"""The headers and routes by which Elsewise's own clients talk to the proxy. Importing this costs nothing."""
+
+import ipaddress
+
+ORIGIN_HEADER = "x-elsewise-origin"
+"""The real scheme and host of a request that was caught on its way there."""
+RUNS_HEADER = "x-elsewise-runs"
+"""The caller can run this tool itself, given a ticket."""
+TICKET_HEADER = "x-elsewise-ticket"
+STATUS_HEADER = "x-elsewise-status"
+
+RESULTS_ROUTE = "/_elsewise/results"
+SESSION_ROUTE = "/_elsewise/session"
+"""GET gives the session's clock and seed. POST tells it the names of the decorated tools."""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
