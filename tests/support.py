@@ -128,8 +128,8 @@ class Seen:
 
 
 class Upstream:
-    def __init__(self, loop):
-        self._loop = loop
+    def __init__(self, loop, tls=None):
+        self._loop, self._tls = loop, tls
         self.seen = []
         self.connections = 0
         self.handler = lambda seen: {"ok": True, "number": len(self.seen)}
@@ -157,8 +157,8 @@ class Upstream:
         server = Counting(self._handle, auto_decompress=False, handler_cancellation=True)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.url = f"{'https://localhost' if self._tls else 'http://127.0.0.1'}:{self._runner.addresses[0][1]}"
 
     async def _handle(self, request):
         seen = Seen(request.method, request.raw_path, request.headers, await request.content.read(), request)

@@ -7,7 +7,7 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import brotli
+import brotlicffi as brotli
 import httpx
 import pytest
 from aiohttp import web

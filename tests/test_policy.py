@@ -203,7 +203,7 @@ def test_a_relative_redirect_stays_on_the_proxy(lab):
         ('[upstreams.tools]\nurl = "http://h"', "Reserved"),
         ('[upstreams.a]\nurl = "h.example"', "upstreams.a.url: It must be an address"),
         ('[upstreams.a]\nurl = "http://u:p@h"', "cannot hold a login"),
-        ("[upstreams.a]", "upstreams.a.url: It is required"),
+        ("[upstreams.a]\nsafe_methods = true", "upstreams.a.url: It is required"),
         ('[upstreams.a]\nurl = "http://h"\nsafe_methods = "no"', "true or false"),
         ("[emulator]\nmodel = 'm'", "emulator.base_url: It is required"),
         ("upstreams = 3", "upstreams: It must be a table"),
@@ -286,3 +286,33 @@ def test_a_refusal_names_the_lines_that_mend_it(lab):
     lab.configure(message[message.index("[tools.") :].replace('"write"', '"read"', 1))
     with lab.proxy("shadow", "s2") as client:
         assert source_of(client.get("/api/report")) == "live"
+
+
+@pytest.mark.parametrize(
+    ("request_line", "body", "effect"),
+    [
+        ("GET https://api.stripe.com/v1/charges/ch_1", "", "read"),
+        ("POST https://api.stripe.com/v1/customers/cus_1", "", "write"),
+        ("POST https://slack.com/api/conversations.history", "", "read"),
+        ("GET https://slack.com/api/auth.revoke", "", "write"),
+        ("GET https://slack.com/api/admin.users.remove", "", None),
+        ("POST https://api.github.com/graphql", graphql("{ viewer { id } }"), "read"),
+        ("POST https://api.github.com/graphql", graphql("mutation { addStar }"), "write"),
+        ("PUT https://api.github.com/repos/a/b/pulls/1/merge", "", "write"),
+    ],
+)
+def test_presets_know_which_operations_read(request_line, body, effect):
+    catalog = Catalog(parse_config('presets = ["stripe", "slack", "github"]', {}))
+    operation = explain(catalog, *request_line.split(), [], body.encode()).operation
+    assert (operation.effect if operation.declared else None) == effect
+
+
+def test_a_preset_knows_failures_and_secrets_and_yields_to_the_configuration(lab):
+    lab.configure(
+        '[upstreams.slack]\nurl = "URL"\n[upstreams.stripe]\nurl = "URL"', top='presets = ["slack", "stripe"]\n'
+    )
+    lab.upstream.handler = lambda seen: {"ok": False, "echo": seen.body.decode()[-16:]}
+    with lab.proxy("record") as client:
+        client.post("/slack/chat.postMessage")
+        client.post("/stripe/v1/tokens", data={"payment_method_data[card][number]": "4242424242424242"})
+    assert lab.calls()[0].failed and b"42424242" not in lab.stored_bytes()
