@@ -2,12 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..recordings.bodies import json_or
 from ..recordings.messages import Reply
-from ..recordings.trees import as_dict, leaves, shorten
+from ..recordings.trees import as_dict, canonical, leaves, shorten
 from . import shapes
 from .acts import Act, Record, are_alike, id_noun
 from .emulation import Emulation
@@ -49,10 +50,11 @@ class ToolFacts:
     reply_schema: Schema | None = None
 
 
-def _nearest(act: Act, others: list[Any], act_of: Any) -> list[Any]:
+def _nearest(act: Act, cases: list[Case]) -> list[Case]:
+    """Those that share the most arguments first, and each set of arguments once."""
     wanted = set(leaves(act.arguments))
-    distinct = {json.dumps(act_of(other).arguments, sort_keys=True): other for other in others}
-    return sorted(distinct.values(), key=lambda other: -len(wanted.intersection(leaves(act_of(other).arguments))))
+    distinct = {canonical(case.scope.act.arguments): case for case in cases}
+    return sorted(distinct.values(), key=lambda case: -len(wanted.intersection(leaves(case.scope.act.arguments))))
 
 
 def _changes(before: Record, after: Record) -> Record:
@@ -67,7 +69,8 @@ class Prompt:
         if not self._successes and facts.reply_schema is None:
             kind = "its real replies are text or binary" if successes else "this caller has no real reply of this tool"
             raise NoAnswer(f"{kind}, so there is no shape to check a model's answer against; set reply_schema")
-        self._errors = [scope.act for scope in others if scope.act.call.failed]
+        self._failures = [Case(scope, scope.act.value) for scope in others if scope.act.call.failed]
+        self._errors = [case.scope.act for case in self._failures]
         self._schema = facts.reply_schema or shapes.infer(case.value for case in self._successes)
         self._root = self._changed_record() if facts.reply_schema is None else None
         self.instructions = _ROLE + (_CHANGES_ONLY if self._root else _WHOLE_REPLY) + _OR_ERROR * bool(self._errors)
@@ -137,46 +140,39 @@ class Prompt:
         before = case.scope.roots[self._root]
         return shown | {"record": before, "changes": _changes(before, case.value)}
 
-    def _data(self, emulation: Emulation, facts: ToolFacts, room: int) -> str:
-        act, state = self._act, emulation.state
-        records = {root: record for root, record in self._scope.roots.items() if root not in ("arguments", self._root)}
-        cases = self._updates(self._root) if self._root else self._successes
-        examples = [self._example(case) for case in _nearest(act, cases, lambda case: case.scope.act)[:_MOST_EXAMPLES]]
-        kinds = {
-            re.sub(r"\w*\d\w*", "", str(error.value)): error for error in _nearest(act, self._errors, lambda e: e)[::-1]
-        }
-        errors = [
-            {"arguments": error.arguments, "status": error.call.reply and error.call.reply.status, "reply": error.value}
-            for error in kinds.values()
-        ]
+    def _error_kinds(self) -> list[Record]:
+        """The nearest example of each wording."""
+        kinds: dict[str, Record] = {}
+        for scope, value in _nearest(self._act, self._failures):
+            shown = {"arguments": scope.act.arguments, "status": scope.act.call.reply and scope.act.call.reply.status}
+            kinds.setdefault(re.sub(r"\w*\d\w*", "", str(value)), shown | {"reply": value})
+        return list(kinds.values())[:_MOST_ERRORS]
+
+    def _background(self, writes: list[Act], facts: ToolFacts) -> Iterator[tuple[str, Record]]:
+        """What is shown if there is room, the most useful first."""
+        for root, record in self._scope.roots.items():
+            if root not in ("arguments", self._root):
+                yield "other_records", {root: record}
         # Those that bear on the call first, then the latest.
-        writes = sorted(state.writes, key=lambda write: bool(write.entry.footprint.overlap(act.names)))[::-1]
+        by_relevance = sorted(writes, key=lambda write: bool(write.entry.footprint.overlap(self._act.names)))[::-1]
+        for write in by_relevance[:_MOST_WRITES]:
+            yield "earlier_writes", {"tool": write.tool, "arguments": write.arguments, "reply": write.value}
+        for name, schema in (("arguments", facts.parameters), ("reply", facts.reply_schema)):
+            if schema:
+                yield "schemas", {name: schema}
+        yield from (("errors", error) for error in self._error_kinds())
+
+    def _data(self, emulation: Emulation, facts: ToolFacts, room: int) -> str:
+        act, writes = self._act, emulation.state.writes
+        cases = self._updates(self._root) if self._root else self._successes
+        examples = [self._example(case) for case in _nearest(act, cases)[:_MOST_EXAMPLES]]
         call = {"arguments": act.arguments} | ({"record": self._scope.roots[self._root]} if self._root else {})
         data: Record = {"tool": act.tool, "description": facts.description, "examples": examples[:1]}
-        data |= {
-            "errors": [],
-            "writes_so_far": len(state.writes),
-            "earlier_writes": [],
-            "other_records": [],
-            "new_call": call,
-        }
+        data |= {"errors": [], "writes_so_far": len(writes), "earlier_writes": [], "other_records": []}
+        data["new_call"] = call
         if len(_text(data)) > room:
             raise NoAnswer("the call, its record and one example do not fit the emulator's max_prompt_tokens; raise it")
-        optional = [
-            *(("other_records", {root: record}) for root, record in records.items()),
-            *(
-                ("earlier_writes", {"tool": w.tool, "arguments": w.arguments, "reply": w.value})
-                for w in writes[:_MOST_WRITES]
-            ),
-            *(
-                ("schemas", {name: each})
-                for name, each in (("arguments", facts.parameters), ("reply", facts.reply_schema))
-                if each
-            ),
-            *(("errors", error) for error in errors[:_MOST_ERRORS]),
-            *(("examples", example) for example in examples[1:]),
-        ]
-        for section, item in optional:
+        for section, item in [*self._background(writes, facts), *(("examples", each) for each in examples[1:])]:
             if len(_text(data)) + len(_text(item)) <= room:
                 data.setdefault(section, []).append(item)
         data["new_call"] = data.pop("new_call")  # last, where a model attends most

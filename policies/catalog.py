@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
 from ..recordings import mcp
@@ -35,6 +35,16 @@ def path_below(base: str, url: str) -> str | None:
     except ValueError:
         return None
     return path[len(prefix) :] if is_below else None
+
+
+def _under(upstream: Upstream, operation: Operation) -> Operation:
+    """With its upstream's settings added to its own."""
+    return replace(
+        operation,
+        masks=(*upstream.ignore, *operation.masks),
+        match_headers=tuple(map(str.lower, upstream.match_headers)),
+        failure=operation.failure or upstream.failure,
+    )
 
 
 def names_within(asked_as: str) -> tuple[str, str]:
@@ -89,41 +99,27 @@ class Catalog:
         if operation.dialect is None:
             # Tool calls can also come from a model's other routes, and from a model that lacks its `kind`.
             operation = replace(operation, dialect=OTHER if upstream.kind == "model" else evident_dialect(request))
-        return replace(
-            operation,
-            masks=(*upstream.ignore, *operation.masks),
-            result_masks=self._result_masks,
-            match_headers=tuple(map(str.lower, upstream.match_headers)),
-            failure=operation.failure or upstream.failure,
-        )
+        return replace(_under(upstream, operation), result_masks=self._result_masks)
 
     def named(self, name: str, upstream_name: str | None = None, own_effect: str = "") -> Operation:
         """A tool that is known by name: imported, in-process, hosted by a provider, or on that MCP upstream.
 
         `own_effect` is what the tool says of itself. The configuration can make it stronger, never weaker.
         """
-        tables = [
-            t
-            for t in self.tables_named(name)
-            if not upstream_name or self.config.tools[t].upstream in (None, upstream_name)
-        ]
-        deciding = max(
-            filter(self._effect, tables), key=lambda table: _STRENGTH[self._effect(table) or "write"], default=None
-        )
-        operation = Operation("tool", "write", False, "no policy declares its effect", name)
-        if deciding:
+        tools, tables = self.config.tools, self.tables_named(name)
+        if upstream_name:
+            tables = [table for table in tables if tools[table].upstream in (None, upstream_name)]
+        deciding = max(filter(self._effect, tables), key=self._strength, default=None)
+        effect = cast(Effect, own_effect) if own_effect in _STRENGTH else None
+        if effect and (deciding is None or _STRENGTH[effect] > self._strength(deciding)):
+            operation = Operation("tool", effect, True, "it declares so itself", name)
+        elif deciding:
             operation = self._declared_by(deciding, name, f"[{toml_path('tools', deciding)}] declares it")
-        for effect in _STRENGTH:
-            if effect == own_effect and (not deciding or _STRENGTH[effect] > _STRENGTH[operation.effect]):
-                operation = Operation("tool", effect, True, "it declares so itself", name)
+        else:
+            operation = Operation("tool", "write", False, "no policy declares its effect", name)
         operation = self._with_settings(operation, sorted(tables, key=lambda table: table != deciding))
-        upstream = (
-            self.upstreams.get((deciding and not upstream_name and self.config.tools[deciding].upstream) or "")
-            or Upstream()
-        )
-        return replace(
-            operation, masks=(*upstream.ignore, *operation.masks), failure=operation.failure or upstream.failure
-        )
+        home = tools[deciding].upstream if deciding and not upstream_name else None
+        return _under(self.upstreams[home], operation) if home else operation
 
     def note_annotations(self, upstream_name: str, tools: list[mcp.Message]) -> None:
         """A server's word that a tool only reads counts only where the configuration trusts it."""
@@ -157,6 +153,9 @@ class Catalog:
         return tool.effect or (
             "write" if tool.match or tool.stub or tool.function or tool.on_miss is not None else None
         )
+
+    def _strength(self, table: str) -> int:
+        return _STRENGTH[self._effect(table) or "write"]
 
     def _declared_by(self, table: str, tool: str, reason: str) -> Operation:
         return Operation("tool", self._effect(table) or "write", True, reason, tool)

@@ -7,10 +7,8 @@ from ..recordings.calls import INVENTING_SOURCES
 from ..recordings.errors import UsageError, did_you_mean
 from ..recordings.messages import Request
 from ..recordings.operations import Operation
-from ..recordings.trees import words
 from .catalog import Catalog
 from .config import Upstream
-from .toml_text import literal_glob, toml_path, toml_string
 
 Mode = Literal["record", "replay", "emulate", "shadow", "sandbox"]
 MODES: tuple[Mode, ...] = ("record", "replay", "emulate", "shadow")
@@ -96,7 +94,7 @@ class Policy:
         upstream = self.catalog.upstreams.get(request.upstream) or Upstream()
         return Decision(sources, Permit(request, upstream) if may_go_live and (caller_runs or upstream.url) else None)
 
-    def _sources(self, request: Request, operation: Operation, *, has_address: bool = True) -> tuple[str, ...]:
+    def _sources(self, request: Request, operation: Operation, *, has_address: bool) -> tuple[str, ...]:
         recorded = ("recorded",) if self.replays else ()
         if self.mode == "record":
             return ("live",)
@@ -122,31 +120,3 @@ class Policy:
         if not self.replays or (self.reads_are_live and self.catalog.upstreams[request.upstream].url):
             return ("live",)
         return ("housekeeping",) if request.method == "GET" else ("recorded", "housekeeping")
-
-    def how_to_allow(self, request: Request, operation: Operation) -> str:
-        """The lines or the flag that would let a call that got no answer have one. Give the redacted request."""
-        if operation.kind == "model":
-            if operation.effect == "write" and operation.dialect and self.model_is_live:
-                tables = [
-                    toml_path("tools", literal_glob(n)) for n in self.catalog.hosted_writes(request, operation.dialect)
-                ]
-                return "If it changes nothing, declare it:\n" + "\n".join(f'[{t}]\neffect = "read"' for t in tables)
-            return "To ask the real model instead, pass --live model."
-        if operation.declared:
-            if self._sources(request, operation) == ("live",):
-                return "Record a real call like it, to give the run an example of this tool's reply."
-            if operation.tool is None:
-                return "To send reads to the real system, pass --live reads."
-            table = toml_path("tools", operation.rules[0] if operation.rules else operation.tool)
-            advice = f'To answer it anyway, set on_miss = ["stubbed"] in [{table}]'
-            return advice + (
-                "." if operation.effect == "write" or request.tool_name else f", or pass --live {operation.tool}."
-            )
-        name = operation.tool or "_".join(words(f"{request.method} {request.path}"))
-        lines = [f"[{toml_path('tools', literal_glob(name))}]"]
-        if request.tool_name is None and not operation.mcp:
-            match = f"{request.method} {request.path or '/'}"
-            lines += [f"upstream = {toml_string(request.upstream)}", f"match = {toml_string(match)}"]
-        lines.append('effect = "write"  # or "read", if it changes nothing')
-        lines += ['on_miss = ["stubbed"]'] * self.replays
-        return "To answer it anyway, declare it (`elsewise policy suggest` drafts this):\n" + "\n".join(lines)

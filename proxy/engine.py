@@ -7,6 +7,7 @@ from typing import Self
 
 from ..emulator.inventors import Inventors
 from ..emulator.questions import NoAnswer
+from ..policies.advice import how_to_allow
 from ..policies.catalog import Catalog
 from ..policies.config import Upstream
 from ..policies.policy import Policy
@@ -122,7 +123,7 @@ class Engine:
     @staticmethod
     def _refusal(exchange: Exchange, passes: dict[str, str]) -> Refusal:
         policy, operation, request, miss = exchange.run.policy, exchange.operation, exchange.call.request, exchange.miss
-        advice = policy.how_to_allow(request, operation)
+        advice = how_to_allow(policy, request, operation)
         subject = f"{operation.tool} ({request})" if operation.tool and request.tool_name is None else str(request)
         if not exchange.decision.sources:
             why = "its on_miss is empty" if operation.declared and operation.kind == "tool" else operation.reason

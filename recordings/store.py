@@ -156,11 +156,11 @@ class Store:
 
     def calls_holding(self, session: Session, data: bytes) -> list[Call]:
         return self._calls(
-            "session_id = ?1 AND (instr(CAST(request_body AS BLOB), ?2)"
-            " OR instr(CAST(path || query || request_headers || coalesce(reply_headers, '') AS BLOB), ?2)"
-            " OR EXISTS (SELECT 1 FROM chunks WHERE call_id = calls.id AND instr(CAST(data AS BLOB), ?2)))",
+            "session_id = ? AND (instr(CAST(request_body AS BLOB), ?)"
+            " OR instr(CAST(path || query || request_headers || coalesce(reply_headers, '') AS BLOB), ?)"
+            " OR EXISTS (SELECT 1 FROM chunks WHERE call_id = calls.id AND instr(CAST(data AS BLOB), ?)))",
             session.id,
-            data,
+            *[data] * 3,
         )
 
     def asked_calls(self, family: str) -> list[Call]:

@@ -1,0 +1,42 @@
+"""The lines or the flag that would let a call that got no answer have one."""
+
+from ..recordings.messages import Request
+from ..recordings.operations import Operation
+from ..recordings.trees import words
+from .policy import Policy
+from .toml_text import literal_glob, toml_path, toml_string
+
+
+def how_to_allow(policy: Policy, request: Request, operation: Operation) -> str:
+    """Give the redacted request."""
+    if operation.kind == "model":
+        return _for_model(policy, request, operation)
+    if not operation.declared:
+        return _declaration(policy, request, operation)
+    if policy.decide(request, operation).sources == ("live",):
+        return "Record a real call like it, to give the run an example of this tool's reply."
+    if operation.tool is None:
+        return "To send reads to the real system, pass --live reads."
+    table = toml_path("tools", operation.rules[0] if operation.rules else operation.tool)
+    or_live = f", or pass --live {operation.tool}" if operation.effect != "write" and not request.tool_name else ""
+    return f'To answer it anyway, set on_miss = ["stubbed"] in [{table}]{or_live}.'
+
+
+def _for_model(policy: Policy, request: Request, operation: Operation) -> str:
+    if not (operation.effect == "write" and operation.dialect and policy.model_is_live):
+        return "To ask the real model instead, pass --live model."
+    hosted = policy.catalog.hosted_writes(request, operation.dialect)
+    tables = [f'[{toml_path("tools", literal_glob(name))}]\neffect = "read"' for name in hosted]
+    return "\n".join(["If it changes nothing, declare it:", *tables])
+
+
+def _declaration(policy: Policy, request: Request, operation: Operation) -> str:
+    match = f"{request.method} {request.path or '/'}"
+    lines = ["To answer it anyway, declare it (`elsewise policy suggest` drafts this):"]
+    lines.append(f"[{toml_path('tools', literal_glob(operation.tool or '_'.join(words(match))))}]")
+    if request.tool_name is None and not operation.mcp:
+        lines += [f"upstream = {toml_string(request.upstream)}", f"match = {toml_string(match)}"]
+    lines.append('effect = "write"  # or "read", if it changes nothing')
+    if policy.replays:
+        lines.append('on_miss = ["stubbed"]')
+    return "\n".join(lines)
