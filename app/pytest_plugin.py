@@ -31,7 +31,7 @@ def _file_of(item: pytest.Item, chosen: str | None) -> Path:
 def _in_session(item: pytest.Item, file: str | None = None, **options: Any) -> Iterator[None]:
     from unittest.mock import patch
 
-    from ..proxy.inprocess.sessions import PROXY_THREAD, session
+    from ..proxy.inprocess.sessions import session
     from ..proxy.inprocess.transports import all_clients_rerouted, only_loopback
     from ..recordings import formats
     from ..recordings.store import Store
@@ -52,7 +52,7 @@ def _in_session(item: pytest.Item, file: str | None = None, **options: Any) -> I
             stack.enter_context(patch.dict(os.environ, running.environ))
             stack.enter_context(all_clients_rerouted())
             if not is_recording:
-                stack.enter_context(only_loopback(except_on_thread=PROXY_THREAD))
+                stack.enter_context(only_loopback())
             yield
         if is_recording:  # only a test that passed gets this far
             with Store(store_path) as store:

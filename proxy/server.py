@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -22,6 +22,7 @@ from .https_door import HttpsDoor, check_https_is_installed, listening_for_https
 from .protocol import is_loopback
 from .run import Run, Settings
 from .summary import Summary
+from .threads import on_own_thread
 
 T = TypeVar("T")
 
@@ -107,11 +108,12 @@ async def serving(
                 _refuse_loops(engine, port)
                 proxy.url = f"http://{f'[{listen.host}]' if ':' in listen.host else listen.host}:{port}"
                 proxy.url += TOKEN_PREFIX + quote(listen.token, safe="") if listen.token else ""
-                async with AsyncExitStack() as stack:
+                with ExitStack() as stack:
                     if listen.https_port is not None:
                         ca_folder, is_recording = config.store.parent / ".elsewise-ca", settings.mode == "record"
                         https = listening_for_https(proxy.url, ca_folder, listen.https_port, is_recording=is_recording)
-                        proxy.https = await stack.enter_async_context(https)
+                        # mitmproxy gives its loop a task factory that uvloop cannot always use.
+                        proxy.https = stack.enter_context(on_own_thread(https))
                     yield proxy
             finally:
                 await runner.cleanup()

@@ -265,7 +265,7 @@ def test_a_replayed_test_cannot_write_from_a_fixture(lab):
 def test_a_replayed_test_cannot_connect_to_another_machine(monkeypatch):
     dialled = []
     monkeypatch.setattr(socket.socket, "connect", lambda _, address: dialled.append(address[0]))
-    with only_loopback(except_on_thread="none"), socket.socket() as client:
+    with only_loopback(), socket.socket() as client:
         client.connect(("127.0.0.1", 1))
         with pytest.raises(elsewise.Rejected):
             client.connect(("shop.test", 443))

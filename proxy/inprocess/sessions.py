@@ -1,6 +1,5 @@
 """`with elsewise.session(...)`: a proxy on a thread of this process, for the length of a block."""
 
-import asyncio
 import os
 import threading
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
@@ -14,10 +13,10 @@ from ...recordings.errors import UsageError
 from ..launch import Launch, check_launch, open_run
 from ..run import Run, Settings
 from ..server import Listen, Proxy, serving
+from ..threads import on_own_thread
 from ..wrapping import agent_environment
 from .link import OPEN_MARK, Link, Rejected, current, open_links
 
-PROXY_THREAD = "elsewise"
 _opening = threading.Lock()
 
 
@@ -35,23 +34,6 @@ class Session:
 async def _running(launch: Launch) -> AsyncIterator[tuple[Proxy, Run]]:
     async with serving(launch.config, launch.settings, Listen(), launch.environ) as proxy:
         yield proxy, open_run(proxy, launch)
-
-
-@contextmanager
-def _on_own_thread(launch: Launch) -> Iterator[tuple[Proxy, Run]]:
-    loop, running = asyncio.new_event_loop(), _running(launch)
-    thread = threading.Thread(target=loop.run_forever, name=PROXY_THREAD, daemon=True)
-    thread.start()
-    try:
-        started = asyncio.run_coroutine_threadsafe(running.__aenter__(), loop).result()
-        try:
-            yield started
-        finally:
-            asyncio.run_coroutine_threadsafe(running.__aexit__(None, None, None), loop).result()
-    finally:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
 
 
 def _set_open(link: Link, *, is_open: bool) -> None:
@@ -104,7 +86,7 @@ def session(
     launch = Launch(loaded, settings, environ, None if name is None else os.fspath(name))
     check_launch(launch)
     failure = None
-    with _on_own_thread(launch) as (proxy, run):
+    with on_own_thread(_running(launch)) as (proxy, run):
         link = Link(proxy.root(run))
         variables = agent_environment(run, link.root, environ)
         _set_open(link, is_open=True)

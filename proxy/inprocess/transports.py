@@ -12,6 +12,7 @@ from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from ..protocol import ORIGIN_HEADER, is_loopback
+from ..threads import THREAD_NAME
 from .link import Rejected, all_links, find_link
 
 
@@ -103,13 +104,13 @@ def all_clients_rerouted() -> Iterator[None]:
 
 
 @contextmanager
-def only_loopback(except_on_thread: str) -> Iterator[None]:
-    """Stops the clients that cannot be rerouted from reaching other machines."""
+def only_loopback() -> Iterator[None]:
+    """Stops the clients that cannot be rerouted from reaching other machines. The proxy itself still may."""
     connect = socket.socket.connect
 
     def guarded(self: socket.socket, address: Any) -> None:
         is_remote = self.family in (socket.AF_INET, socket.AF_INET6) and not is_loopback(address[0])
-        if is_remote and threading.current_thread().name != except_on_thread:
+        if is_remote and threading.current_thread().name != THREAD_NAME:
             raise Rejected(
                 f"A connection to {address[0]} would go round the recording. Use httpx, requests or a base URL."
             )
