@@ -95,6 +95,8 @@ def _message_lines(message: "View", full: bool) -> Iterator[str]:
 
 def _call_heading(call: "View") -> str:
     route = "" if call["upstream"] in ("tools", "model") else f"{call['method']} /{call['upstream']}{call['path']}"
+    if call["mcp_method"]:
+        route = f"(MCP {call['mcp_method']} on {call['upstream']})"
     if call["kind"] == "model":
         title, facts = f"model {call['model'] or route}", []
     else:

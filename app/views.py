@@ -10,6 +10,7 @@ from ..recordings.calls import Call, Recorded, Session
 from ..recordings.conversations import Step, steps
 from ..recordings.dialects import chat_message
 from ..recordings.diff import Row, align
+from ..recordings.mcp import message_of
 from ..recordings.prices import Prices
 
 View = dict[str, Any]
@@ -41,6 +42,7 @@ def _call_view(call: Call, cost: float | None) -> View:
         "upstream": request.upstream,
         "method": request.method,
         "path": request.target,
+        "mcp_method": message_of(request).get("method") if call.door == "mcp" else None,
         "streamed": bool(call.reply and call.reply.streamed),
         "asked_as": call.asked_as,
         "ask_id": call.ask_id,

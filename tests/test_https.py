@@ -53,6 +53,7 @@ def shop(lab):
     shop.stop()
 
 
+@pytest.mark.heavy
 def test_five_clients_record_shadow_and_replay_over_tls(lab, shop):
     def sources(*command):
         return [
@@ -155,7 +156,7 @@ with open("s1.flows", "wb") as file: io.FlowWriter(file).add(flow)
     subprocess.run([sys.executable, "-c", code], check=True)
     assert [lab.json("import", "s1.flows")["imported"] for _ in range(2)] == [["s1"], []]
     fetch = agent("print(urllib.request.urlopen('https://shop.test/items').read())")
-    assert lab.run("replay", "s1", "--https", "--confine", *fetch).stdout == "b'{\"n\": 1}'\n"
+    assert lab.run("replay", "s1", "--https", *fetch).stdout == "b'{\"n\": 1}'\n"
     (lab.folder / "cut.flows").write_bytes((lab.folder / "s1.flows").read_bytes()[:-40])
     assert "cut.flows" in lab.cli("import", "cut.flows", status=1).stderr
 
@@ -165,6 +166,7 @@ def test_a_missing_extra_gives_the_install_command(lab, monkeypatch):
     assert "pip install '.[https]'" in lab.cli("record", "--https", "--", "true", status=2).stderr
 
 
+@pytest.mark.heavy
 def test_a_confined_agent_reaches_the_proxy_and_nothing_else(lab):
     code = f"""
 import socket

@@ -94,7 +94,7 @@ class Scope:
                 if path[0] in as_dict(self.roots["item"]):
                     continue
                 found.append((look_up(path), value))
-                if len(path) > 1 and path[-1] in by_value:  # as in prices[cabin]
+                if len(path) > 1 and path[-1] in by_value:  # as in prices[size]
                     found.append((look_up(path[:-1], by_value[path[-1]]), value))
         return found
 
