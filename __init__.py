@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .emulator.functions import RunState, ToolError
     from .emulator.questions import NoAnswer
+    from .experiments.comparing import compare
     from .proxy.inprocess.clock import now, seed
     from .proxy.inprocess.link import Rejected
     from .proxy.inprocess.sessions import Session, session
@@ -20,6 +21,7 @@ __all__ = [
     "RunState",
     "Session",
     "ToolError",
+    "compare",
     "now",
     "seed",
     "session",
@@ -34,6 +36,7 @@ _HOMES = {
     "RunState": ".emulator.functions",
     "Session": ".proxy.inprocess.sessions",
     "ToolError": ".emulator.functions",
+    "compare": ".experiments.comparing",
     "now": ".proxy.inprocess.clock",
     "seed": ".proxy.inprocess.clock",
     "session": ".proxy.inprocess.sessions",

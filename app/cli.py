@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..recordings.errors import ElsewiseError
-from . import emulation_commands, policy_commands, run_commands, session_commands
+from . import emulation_commands, experiment_commands, policy_commands, run_commands, session_commands
 from .demo.command import demo
 from .mcp_command import mcp
 from .terminal import log_to_terminal, say
@@ -43,6 +43,9 @@ class _Elsewise(click.Group):
         policy_commands.policy,
         emulation_commands.backtest,
         emulation_commands.rules,
+        experiment_commands.compare,
+        experiment_commands.outcomes,
+        experiment_commands.verifiers,
     ],
 )
 @click.version_option(package_name="elsewise", prog_name="elsewise")

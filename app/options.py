@@ -18,28 +18,28 @@ Command = Callable[..., Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def _all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def all_of(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     return lambda command: functools.reduce(lambda result, decorate: decorate(result), reversed(decorators), command)
 
 
-def _tags(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    for pair in pairs:
+def pairs(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for pair in texts:
         if not pair.partition("=")[0] or "=" not in pair:
             raise click.BadParameter(f"write {pair!r} as KEY=VALUE")
-    return {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+    return {key: value for key, _, value in (pair.partition("=") for pair in texts)}
 
 
-paths = _all_of(
+paths = all_of(
     click.option("--config", "config_path", type=FILE, help="The configuration.  [default: ./elsewise.toml]"),
     click.option("--store", "store_path", type=FILE, help="The store.  [default: `store` in the configuration]"),
     click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
 )
-labels = _all_of(
+labels = all_of(
     click.option("--task", help="The job that is attempted."),
     click.option("--family", help="The systems that the task runs on.  [default: default]"),
-    click.option("--tag", "tags", multiple=True, metavar="K=V", callback=_tags, help="A label. Repeatable."),
+    click.option("--tag", "tags", multiple=True, metavar="K=V", callback=pairs, help="A label. Repeatable."),
 )
-safety = _all_of(
+safety = all_of(
     click.option(
         "--live", multiple=True, metavar="WHAT", help="Send `model`, `reads` or a read tool live. Repeatable."
     ),
@@ -50,14 +50,19 @@ safety = _all_of(
 https = click.option(
     "--https/--no-https", default=None, help="Also catch calls to fixed hosts, as the agent's HTTPS proxy."
 )
-wrapping = _all_of(
+wrapping = all_of(
     https,
     click.option("--confine/--no-confine", default=None, help="Give the agent no network but the proxy. Linux only."),
+    click.option(
+        "--workspace",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="The folder that the agent works in. Outside record, it gets a disposable copy.",
+    ),
     click.option(
         "--mcp-config", type=FILE, help="A client's MCP servers. {mcp_config} in COMMAND is its rewritten copy."
     ),
 )
-playback = _all_of(
+playback = all_of(
     click.option("--strict", is_flag=True, help="Also fail if a recorded write is never made or a reply is repeated."),
     click.option("--any-order", is_flag=True, help="Serve recorded replies whatever writes came before them."),
     click.option("--pace", is_flag=True, help="Reply at the recorded pace instead of at once."),

@@ -170,7 +170,9 @@ def explanation_text(view: "View") -> str:
     )
     rows = []
     for mode, sources in view["modes"].items():
-        ending = {"live": "", "stubbed": "", "rejected": " (403)"}.get(sources[-1], ", else rejected (424)")
+        ending = {"live": "", "stubbed": "", "sandbox": "", "rejected": " (403)"}.get(
+            sources[-1], ", else rejected (424)"
+        )
         rows.append((mode, ", else ".join(sources) + ending + "; never sent" * ("live" not in sources)))
     effect = view["effect"] if view["declared"] else "counts as a write"
     return f"{view['request']} is {what}.\nEffect: {effect}, because {view['reason']}.\n\n{table(rows)}"

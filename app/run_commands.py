@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,6 +20,12 @@ _session = click.option("--session", metavar="NAME", help="The session's name.  
 _append = click.option("--append", is_flag=True, help="Add to the session if it exists.")
 
 
+_task = options.all_of(
+    click.option("--input", help="The task's text, for re-runs.  [default: the first user turn]"),
+    click.option("--verifiers", type=options.FILE, help="Judge the run by these, and keep them with it."),
+)
+
+
 def _report(result: "Result", as_json: bool) -> None:
     from .reports import summary_text
 
@@ -29,7 +36,7 @@ def _report(result: "Result", as_json: bool) -> None:
     sys.exit(result.exit_status)
 
 
-def _wrap(config: "Config", as_json: bool, command: tuple[str, ...], **choices: Any) -> None:
+def _wrap(config: "Config", as_json: bool, command: tuple[str, ...], **choices: Any) -> "Result":
     from ..proxy.launch import Launch, wrap
     from ..proxy.run import Settings
     from ..proxy.server import run_async
@@ -37,13 +44,33 @@ def _wrap(config: "Config", as_json: bool, command: tuple[str, ...], **choices: 
     settings = Settings(**{name: choices.pop(name) for name in Settings.__dataclass_fields__ if name in choices})
     launch = Launch(config, settings, os.environ, **choices)
     # With --json, standard output is for the result alone.
-    _report(run_async(wrap(launch, list(command), stdout=2 if as_json else None)), as_json)
+    return run_async(wrap(launch, list(command), stdout=2 if as_json else None))
+
+
+def _wrap_and_judge(config: "Config", as_json: bool, verifiers: Path | None, **arguments: Any) -> None:
+    if verifiers is None:
+        _report(_wrap(config, as_json, **arguments), as_json)
+        return
+    from ..experiments.loading import load_experiment
+    from ..experiments.logged import judge_recording
+    from ..experiments.verifiers.tables import merged
+    from ..proxy.server import run_async
+
+    judges = load_experiment(verifiers)
+    verify = merged(judges.verify, judges.tasks.get(arguments["task"] or arguments["session"]))
+    if not verify.has_goal:
+        raise click.UsageError(f"{verifiers} has nothing to judge this task by. Add [verify], or check --task.")
+    result = _wrap(config, as_json, verifiers=verify.given(), **arguments)
+    cell = run_async(judge_recording(config, result.summaries[0].session, judges, os.environ))
+    say("\n  ".join([f"elsewise: outcome: {cell.outcome}", *cell.reasons]), err=True)
+    _report(result, as_json)
 
 
 @click.command(context_settings=_WRAPPER)
 @_session
 @_append
 @options.labels
+@_task
 @options.wrapping
 @options.configured
 @_command
@@ -52,13 +79,13 @@ def record(**arguments: Any) -> None:
 
     Example: elsewise record --session first -- python agent.py
     """
-    _wrap(mode="record", **arguments)
+    _wrap_and_judge(mode="record", **arguments)
 
 
 @click.command()
 @click.argument("session")
 @click.option("--emulate", is_flag=True, help="Answer the calls that were not recorded, where a source can.")
-@click.option("--sandbox", is_flag=True, hidden=True)
+@click.option("--sandbox", is_flag=True, help="Send tool calls to fresh replicas, made from the recording's state.")
 @options.safety
 @options.playback
 @options.labels
@@ -74,7 +101,8 @@ def replay(emulate: bool, sandbox: bool, **arguments: Any) -> None:
     """
     if emulate and sandbox:
         raise click.UsageError("Choose one of --emulate and --sandbox.")
-    _wrap(mode="emulate" if emulate else "sandbox" if sandbox else "replay", **arguments)
+    mode = "emulate" if emulate else "sandbox" if sandbox else "replay"
+    _report(_wrap(mode=mode, **arguments), arguments["as_json"])
 
 
 @click.command(context_settings=_WRAPPER)
@@ -82,6 +110,7 @@ def replay(emulate: bool, sandbox: bool, **arguments: Any) -> None:
 @_append
 @options.safety
 @options.labels
+@_task
 @options.wrapping
 @options.configured
 @_command
@@ -90,7 +119,7 @@ def shadow(**arguments: Any) -> None:
 
     Example: elsewise shadow -- python agent.py
     """
-    _wrap(mode="shadow", **arguments)
+    _wrap_and_judge(mode="shadow", **arguments)
 
 
 @click.command()

@@ -111,7 +111,7 @@ def rm(config: "Config", as_json: bool, sessions: tuple[str, ...]) -> None:
 @options.labels
 @options.configured
 def import_(config: "Config", as_json: bool, files: tuple[Path, ...], **choices: Any) -> None:
-    """Read HAR files, vcrpy cassettes, transcripts or exports.
+    """Read HAR files, vcrpy cassettes, transcripts, outcomes or exports.
 
     All of it is imported, or nothing. What was imported before is not added again.
     """

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from ..experiments.snapshots import Snapshot
 from ..policies.catalog import Catalog
 from ..policies.explain import Explanation
 from ..proxy.stored import index
@@ -31,7 +32,20 @@ def _totals(prices: Prices, recorded: Recorded) -> View:
 
 def _call_view(call: Call, cost: float | None) -> View:
     request, usage = call.request, call.usage
-    names = ("kind", "tool", "effect", "source", "model", "declared", "state", "door", "failed", "repeated", "note")
+    names = (
+        "kind",
+        "tool",
+        "effect",
+        "source",
+        "model",
+        "declared",
+        "state",
+        "door",
+        "failed",
+        "repeated",
+        "lost",
+        "note",
+    )
     return {name: getattr(call, name) for name in names} | {
         "status": call.reply and call.reply.status,
         "usage": usage and {"input": usage.input, "output": usage.output},
@@ -62,6 +76,7 @@ def _model_view(step: Step) -> View:
 def detail_view(catalog: Catalog, recorded: Recorded) -> View:
     session, calls = recorded
     prices, catalog = catalog.config.price_list(), catalog.knowing(session)
+    snapshot = Snapshot(session, calls)
     model_steps = {step.call: step for step in steps(calls)}
     views = []
     for number, call in enumerate(calls, 1):
@@ -78,6 +93,7 @@ def detail_view(catalog: Catalog, recorded: Recorded) -> View:
     return session_view(session, len(calls)) | {
         **_totals(prices, recorded),
         "command": session.command,
+        "snapshot": {"hash": snapshot.digest} | {key: each for key, each in snapshot.facts().items() if key != "tools"},
         "tools": session.tools or list(tools.values()),
         "calls": views,
         "last_messages": session.last_turns,

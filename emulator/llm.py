@@ -66,18 +66,29 @@ class ModelEmulator:
         messages = [{"role": "system", "content": prompt.instructions}, {"role": "user", "content": prompt.data}]
         try:
             async with asyncio.timeout(self._settings.timeout):
-                answer = await self._complete(messages, prompt, call)
+                answer = await self._complete(messages, prompt.answer_schema, call)
                 try:
                     reply = prompt.reply(answer)
                 except Unusable as fault:
                     request = f"That cannot be used, because {fault}. Answer again, with the JSON alone."
                     messages += [{"role": "assistant", "content": answer}, {"role": "user", "content": request}]
-                    reply = prompt.reply(await self._complete(messages, prompt, call))
+                    reply = prompt.reply(await self._complete(messages, prompt.answer_schema, call))
         except Unusable as fault:
             raise NoAnswer(f"the model's answer cannot be used, even after one repair: {fault}") from None
         except (OpenAIError, TimeoutError) as error:
             raise NoAnswer(self._failure(error)) from error
         return cache_reply(self._store, digest, family, self._identity, reply)
+
+    async def ask(self, instructions: str, text: str, call: Call) -> str:
+        """A plain question, not cached. What it costs is put on the call."""
+        from openai import OpenAIError
+
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                return await self._complete(messages, {}, call)
+        except (OpenAIError, TimeoutError) as error:
+            raise NoAnswer(self._failure(error)) from error
 
     async def _is_listed(self) -> bool:
         from openai import APIStatusError
@@ -92,7 +103,7 @@ class ModelEmulator:
             pass
         return False
 
-    async def _complete(self, messages: Any, prompt: Prompt, call: Call) -> str:
+    async def _complete(self, messages: Any, answer_schema: dict[str, Any], call: Call) -> str:
         tokens_in = sum(len(message["content"]) for message in messages) // CHARACTERS_PER_TOKEN
         # Set aside first, so that calls made at once cannot pass the cap together.
         estimate = self._cost(Usage(tokens_in, tokens_in)) or 0  # a reply is seldom longer than its prompt
@@ -101,7 +112,7 @@ class ModelEmulator:
         self._reserved += estimate
         usage = Usage(tokens_in, 0)
         try:
-            completion = await self._create(messages, prompt)
+            completion = await self._create(messages, answer_schema)
             text = completion.choices[0].message.content or ""
             counted = completion.usage
             usage = (
@@ -119,14 +130,14 @@ class ModelEmulator:
         call.model, call.usage = self._settings.model, Usage(before.input + usage.input, before.output + usage.output)
         return text
 
-    async def _create(self, messages: Any, prompt: Prompt) -> Any:
+    async def _create(self, messages: Any, answer_schema: dict[str, Any]) -> Any:
         from openai import APIStatusError
 
         create, model = self._client.chat.completions.create, self._settings.model
-        if not self._has_structured_output or prompt.answer_schema.get("type") != "object":
+        if not self._has_structured_output or answer_schema.get("type") != "object":
             return await create(model=model, messages=messages)
         try:
-            schema: Any = {"type": "json_schema", "json_schema": {"name": "reply", "schema": prompt.answer_schema}}
+            schema: Any = {"type": "json_schema", "json_schema": {"name": "reply", "schema": answer_schema}}
             return await create(model=model, messages=messages, response_format=schema)
         except APIStatusError as error:
             if error.status_code not in _FORMAT_REFUSED:

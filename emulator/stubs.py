@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from ..policies.config import Stub
+from ..policies.variations import Stub
 from ..recordings.messages import TEXT_TYPE, Chunk, Reply, header
 from ..recordings.trees import canonical
 

@@ -1,1 +1,1 @@
-"""Measurements of what replay and emulation can be believed for."""
+"""Counterfactual experiments, and measurements of how far they can be believed."""

@@ -1,48 +1,33 @@
 """The keys of elsewise.toml."""
 
-import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from ..recordings.calls import Effect, Kind
 from ..recordings.credentials import RedactionRules
 from ..recordings.masks import Mask
 from ..recordings.prices import Price, Prices
+from .replicas import Replica
 from .rules import Rule
+from .tables import (
+    Dollars,
+    FunctionName,
+    Location,
+    Names,
+    OneOrMore,
+    Positive,
+    Regex,
+    Share,
+    Table,
+    Url,
+    Variable,
+    parsed_by,
+)
+from .variations import Stub
 
 MissSource = Literal["function", "borrowed", "derived", "emulated", "stubbed", "live"]
-
-
-def check_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
-        raise ValueError("It must be an address that begins with http:// or https://.")
-    if parts.username is not None or parts.query or parts.fragment:
-        raise ValueError("It cannot hold a login, a query or a fragment. Let the agent send those.")
-    return url.rstrip("/")
-
-
-def _regex(text: str) -> re.Pattern[str]:
-    try:
-        return re.compile(text)
-    except re.error as error:
-        raise ValueError(f"{text!r} is not a regular expression: {error}.") from None
-
-
-def _variable_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-        raise ValueError("It must be the name of an environment variable, such as BILLING_URL, and not its value.")
-    return name
-
-
-def _function_reference(reference: str) -> str:
-    if not re.fullmatch(r".+:\w+", reference):
-        raise ValueError('Write it as "FILE.py:NAME" or "MODULE:NAME".')
-    return reference
 
 
 def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
@@ -55,72 +40,39 @@ def _json_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
-def _parsed_by(parse: Callable[[str], Any]) -> PlainValidator:
-    def validate(value: Any) -> Any:
-        if not isinstance(value, str):
-            raise ValueError("It must be a string in quotes.")
-        return parse(value)
-
-    return PlainValidator(validate)
-
-
-_OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-_Names = Annotated[list[str], _OneOrMore]
-_Url = Annotated[str, AfterValidator(check_url)]
-_Variable = Annotated[str, AfterValidator(_variable_name)]
-_Regex = Annotated[re.Pattern[str], _parsed_by(_regex)]
-_Masks = Annotated[list[Annotated[Mask, _parsed_by(Mask.parse)]], _OneOrMore]
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+_Masks = Annotated[list[Annotated[Mask, parsed_by(Mask.parse)]], OneOrMore]
 
 
 class Upstream(Table):
-    url: _Url | None = None
+    url: Url | None = None
     kind: Kind = "tool"
-    env: _Variable | None = None
+    env: Variable | None = None
     safe_methods: bool = False
     ignore: _Masks = []
-    failure: _Regex | None = None
-    match_headers: _Names = []
+    failure: Regex | None = None
+    match_headers: Names = []
     share: bool = False
     trust_annotations: bool = False
-    ca_file: Annotated[Path, Field(strict=False)] | None = None
+    ca_file: Location | None = None
     sign: Literal["aws"] | None = None
-    timeout: _Positive = 600
-
-
-class Stub(Table):
-    status: Annotated[int, Field(ge=200, le=599)] = 200
-    json_: Any = Field(None, alias="json")
-    text: str | None = None
-    headers: dict[Annotated[str, Field(pattern=r"^[\w-]+$")], Annotated[str, Field(pattern=r"^[^\r\n]*$")]] = {}
-
-    @model_validator(mode="after")
-    def _one_body(self) -> Self:
-        if self.json_ is not None and self.text is not None:
-            raise ValueError("Give json or text, not both.")
-        return self
+    timeout: Positive = 600
 
 
 class Tool(Table):
     upstream: str | None = None
-    match: Annotated[list[Annotated[Rule, _parsed_by(Rule.parse)]], _OneOrMore] = []
+    match: Annotated[list[Annotated[Rule, parsed_by(Rule.parse)]], OneOrMore] = []
     effect: Effect | None = None
-    on_miss: Annotated[list[MissSource], _OneOrMore] | None = None
+    on_miss: Annotated[list[MissSource], OneOrMore] | None = None
     stub: Stub | None = None
     ignore: _Masks = []
-    failure: _Regex | None = None
-    via: _Names = []
+    failure: Regex | None = None
+    via: Names = []
     allow_in_process: bool = False
     description: str | None = None
-    function: Annotated[str, AfterValidator(_function_reference)] | None = None
+    function: FunctionName | None = None
     reply_schema: Annotated[dict[str, Any], AfterValidator(_json_schema)] | None = None
-    min_accuracy: _Share | None = None
+    min_accuracy: Share | None = None
+    mode: Literal["replay", "emulate", "sandbox"] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -135,35 +87,41 @@ class Tool(Table):
 
 
 class Emulator(Table):
-    base_url: _Url
+    base_url: Url
     model: str
-    api_key_env: _Variable | None = None
-    timeout: _Positive = 60
+    api_key_env: Variable | None = None
+    timeout: Positive = 60
     max_prompt_tokens: Annotated[int, Field(gt=0)] = 6000
-    max_cost: _Dollars = 5
+    max_cost: Dollars = 5
 
 
 class Redact(Table):
-    patterns: Annotated[list[_Regex], _OneOrMore] = []
-    names: _Names = []
-    keep: _Names = []
+    patterns: Annotated[list[Regex], OneOrMore] = []
+    names: Names = []
+    keep: Names = []
 
 
 class PriceOverride(Table):
-    input: _Dollars
-    output: _Dollars
-    cache_read: _Dollars | None = None
-    cache_write: _Dollars | None = None
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class Family(Table):
+    mode: Literal["replay", "emulate", "sandbox", "shadow"]
 
 
 class Config(Table):
-    store: Annotated[Path, Field(strict=False)] = Path("elsewise.db")
-    max_body_mib: _Positive = 64
-    allow_in_process: _Names = []
-    min_accuracy: _Share = 0
-    presets: Annotated[list[Literal["stripe", "slack", "github"]], _OneOrMore] = []
+    store: Location = Path("elsewise.db")
+    max_body_mib: Positive = 64
+    allow_in_process: Names = []
+    min_accuracy: Share = 0
+    presets: Annotated[list[Literal["stripe", "slack", "github"]], OneOrMore] = []
     upstreams: dict[str, Upstream] = {}
     tools: dict[str, Tool] = {}
+    replicas: dict[str, Replica] = {}
+    families: dict[str, Family] = {}
     emulator: Emulator | None = None
     redact: Redact = Redact()
     prices: dict[str, PriceOverride] = {}

@@ -1,4 +1,4 @@
-"""Run a command in a network namespace whose only way out is the proxy."""
+"""Run a command in namespaces: with the proxy as its only network, or with a copy in place of a folder."""
 
 import asyncio
 import shutil
@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from ..recordings.errors import UsageError
@@ -25,6 +25,20 @@ def check_confinement() -> None:
             f"--confine cannot make a network namespace here: {trial.stderr.strip()}. It needs unprivileged user "
             "namespaces, which containers and some distributions switch off."
         )
+
+
+def over(copy: Path, original: Path, command: list[str]) -> list[str]:
+    """The command, run so that it finds the copy at the original's path."""
+    entry = [sys.executable, "-IS", str(Path(__file__).with_name("mount_entry.py"))]
+    return [*_UNSHARE[:-1], "--mount", *entry, str(copy), str(original), *command]
+
+
+@cache
+def can_mount() -> bool:
+    if sys.platform != "linux" or shutil.which(_UNSHARE[0]) is None:
+        return False
+    here = Path(__file__).parent
+    return not subprocess.run(over(here, here, [sys.executable, "-ISc", ""]), capture_output=True).returncode
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

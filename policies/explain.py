@@ -8,7 +8,7 @@ from ..recordings.errors import UsageError, did_you_mean
 from ..recordings.messages import FORM_TYPE, JSON_TYPE, TOOLS, Headers, Request, header
 from ..recordings.operations import Operation
 from .catalog import Catalog
-from .policy import MODES, Policy
+from .policy import MODES, Mode, Policy
 
 
 @dataclass(frozen=True)
@@ -44,4 +44,7 @@ def explain(catalog: Catalog, method: str, url: str, headers: Headers, body: byt
         headers = [*headers, FORM_TYPE if json_or(body) is None else JSON_TYPE]
     request = _request(catalog, method.upper(), url, headers, body)
     operation = catalog.identify(request)
-    return Explanation(request, operation, {m: Policy(catalog, m).decide(request, operation).sources for m in MODES})
+    urls = {each.upstream: "http://replica.invalid" for each in catalog.config.replicas.values() if each.upstream}
+    modes: list[Mode] = [mode for mode in MODES if mode != "sandbox" or catalog.config.replicas]
+    sources = {mode: Policy(catalog, mode, replica_urls=urls).decide(request, operation).sources for mode in modes}
+    return Explanation(request, operation, sources)

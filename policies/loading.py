@@ -1,75 +1,25 @@
 """Read elsewise.toml. Every error names the file, the key and the fix."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
-
-from pydantic import ValidationError
 
 from ..recordings.calls import RESERVED_NAMES
 from ..recordings.errors import ElsewiseError, UsageError, did_you_mean
 from ..recordings.files import read_text
-from .config import Config, Emulator, PriceOverride, Redact, Stub, Table, Tool, Upstream, check_url
+from .config import Config, Upstream
 from .presets import with_presets
 from .providers import PROVIDERS
+from .replicas import WORKSPACE, clashes
+from .tables import check_url, function_beside
+from .toml_files import parse_toml, validated
 from .toml_text import toml_path
 
 DEFAULT_PATH = Path("elsewise.toml")
 UPSTREAM_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
-_TABLES: dict[str, type[Table]] = {
-    "upstreams": Upstream,
-    "tools": Tool,
-    "emulator": Emulator,
-    "redact": Redact,
-    "prices": PriceOverride,
-}
 # An MCP server on stdio is an upstream with no address.
 _NEED_AN_ADDRESS = {"kind", "safe_methods", "match_headers", "sign", "ca_file"}
-_EXPECTED = {
-    "bool_type": "true or false, with no quotes",
-    "string_type": "a string in quotes",
-    "path_type": "a path in quotes",
-    "list_type": "a list in square brackets",
-    "dict_type": "a table",
-    "model_type": "a table",
-    "float_type": "a number, with no quotes",
-    "int_type": "a whole number, with no quotes",
-}
-
-
-def _keys(table: type[Table]) -> list[str]:
-    return [field.alias or name for name, field in table.model_fields.items()]
-
-
-def _unknown_key(location: list[str]) -> str:
-    *parents, key = location
-    table = Config if not parents else Stub if parents[2:] == ["stub"] else _TABLES[parents[0]]
-    if parents and key in _keys(Config):
-        return "It belongs at the top of the file, above the first table."
-    if suggestion := did_you_mean(key, _keys(table)):
-        return "It is not a known key." + suggestion
-    return f"It is not a known key. Known here: {', '.join(_keys(table))}."
-
-
-def _describe(error: Mapping[str, Any]) -> str:
-    location = [part for part in error["loc"] if isinstance(part, str) and part != "[key]"]
-    kind = error["type"]
-    if kind == "extra_forbidden":
-        problem = _unknown_key(location)
-    elif kind == "value_error":
-        problem = str(error["ctx"]["error"])
-    elif kind == "literal_error":
-        choices = error["ctx"]["expected"]
-        nearest = did_you_mean(str(error["input"]), re.findall(r"'(\w+)'", choices))
-        problem = f"{error['input']!r} is not one of {choices}.{nearest}"
-    elif kind == "missing":
-        problem = "It is required. Add it."
-    else:
-        problem = f"It must be {_EXPECTED[kind]}." if kind in _EXPECTED else f"{error['msg']}."
-    return f"{toml_path(*location)}: {problem}"
 
 
 def _cross_check(config: Config) -> Iterator[str]:
@@ -90,6 +40,21 @@ def _cross_check(config: Config) -> Iterator[str]:
             yield f"{key}.upstream: There is no upstream named {tool.upstream!r}.{hint}"
         for via in set(tool.via) - set(crossing):
             yield f"{key}.via: {via!r} must name an upstream, or a tool that has a match.{did_you_mean(via, crossing)}"
+
+
+def _check_replicas(config: Config, environ: Mapping[str, str]) -> Iterator[str]:
+    served: dict[str, str] = {}
+    for name, replica in config.replicas.items():
+        key = toml_path("replicas", name)
+        if name == WORKSPACE:
+            yield f"{key}: That name is kept for --workspace. Choose another."
+        if replica.upstream and replica.upstream not in config.upstreams:
+            hint = did_you_mean(replica.upstream, config.upstreams)
+            yield f"{key}.upstream: There is no upstream named {replica.upstream!r}.{hint}"
+        if replica.upstream and served.setdefault(replica.upstream, name) != name:
+            yield f"{key}.upstream: {served[replica.upstream]!r} stands in for it already. Keep one."
+        live_urls = filter(None, (upstream.url for upstream in config.upstreams.values()))
+        yield from (f"{key}.{clash}" for clash in clashes(replica, live_urls, environ))
 
 
 def _with_addresses(config: Config, environ: Mapping[str, str]) -> Config:
@@ -117,34 +82,28 @@ def _with_addresses(config: Config, environ: Mapping[str, str]) -> Config:
     return config.model_copy(update={"upstreams": upstreams})
 
 
-def _beside(path: Path, tool: Tool) -> Tool:
-    """A function's file is relative to the configuration."""
-    is_file = tool.function and tool.function.rpartition(":")[0].endswith(".py")
-    return tool.model_copy(update={"function": str(path.parent / (tool.function or ""))}) if is_file else tool
-
-
 def parse_config(text: str, environ: Mapping[str, str], path: Path = DEFAULT_PATH) -> Config:
-    try:
-        document = tomllib.loads(text)
-        presets = Config.model_validate(document).presets
-        config = _with_addresses(Config.model_validate(with_presets(document, presets)), environ)
-    except tomllib.TOMLDecodeError as error:
-        twice = "twice" in str(error) or "overwrite" in str(error)
-        fix = "Merge the two into one." if twice else "Check that line; text needs straight quotes around it."
-        raise UsageError(f"{path}: It is not valid TOML: {error}. {fix}") from None
-    except RecursionError:
-        raise UsageError(f"{path}: It is nested too deeply. Flatten it.") from None
-    except ValidationError as error:
-        raise UsageError("\n".join(f"{path}: {_describe(each)}" for each in error.errors())) from None
-    if problems := list(_cross_check(config)):
+    document = parse_toml(text, path)
+    presets = validated(Config, document, path).presets
+    config = _with_addresses(validated(Config, with_presets(document, presets), path), environ)
+    if problems := ([*_cross_check(config), *_check_replicas(config, environ)]):
         raise UsageError("\n".join(f"{path}: {problem}" for problem in problems))
-    tools = {name: _beside(path, tool) for name, tool in config.tools.items()}
+    tools = {
+        name: tool.model_copy(update={"function": tool.function and function_beside(path.parent, tool.function)})
+        for name, tool in config.tools.items()
+    }
+    replicas = {name: replica.beside(path.parent) for name, replica in config.replicas.items()}
     upstreams = {
         name: each.model_copy(update={"ca_file": each.ca_file and path.parent / each.ca_file.expanduser()})
         for name, each in config.upstreams.items()
     }
     return config.model_copy(
-        update={"store": path.parent / config.store.expanduser(), "tools": tools, "upstreams": upstreams}
+        update={
+            "store": path.parent / config.store.expanduser(),
+            "tools": tools,
+            "upstreams": upstreams,
+            "replicas": replicas,
+        }
     )
 
 

@@ -1,6 +1,7 @@
 """Which sources may answer a call in a mode, and whether it may go live."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from ..recordings.calls import INVENTING_SOURCES
@@ -11,11 +12,11 @@ from .catalog import Catalog
 from .config import Upstream
 
 Mode = Literal["record", "replay", "emulate", "shadow", "sandbox"]
-MODES: tuple[Mode, ...] = ("record", "replay", "emulate", "shadow")
-
+MODES: tuple[Mode, ...] = ("record", "replay", "emulate", "shadow", "sandbox")
 _DEFAULT_ON_MISS = {
     "replay": (),
     "emulate": ("borrowed", "derived", "emulated"),
+    "sandbox": ("borrowed", "derived", "emulated"),
     "shadow": ("derived", "emulated", "stubbed"),
 }
 
@@ -41,9 +42,14 @@ class Policy:
     mode: Mode
     live: frozenset[str] = frozenset()
 
+    has_recording: bool = False
+    """In shadow mode: it runs a recorded task again."""
+    replica_urls: dict[str, str] = field(default_factory=dict)
+    """By upstream, once a run's replicas are up."""
+    replica_tools: list[str] = field(default_factory=list)
+    """The tools that their caller may run, because its environment points them at a replica."""
+
     def __post_init__(self) -> None:
-        if self.mode == "sandbox":
-            raise UsageError("Sandbox mode needs a replica, and this version cannot make one. Use replay or emulate.")
         for name in sorted(self.live - {"model", "reads"}):
             if not self.catalog.tables_named(name):
                 hint = did_you_mean(name, ["model", "reads", *self.catalog.config.tools])
@@ -72,6 +78,11 @@ class Policy:
         return self.model_is_live or self.reads_are_live
 
     @property
+    def uses_replicas(self) -> bool:
+        modes = {self.mode, *(tool.mode for tool in self.catalog.config.tools.values())}
+        return self.mode in ("emulate", "sandbox") and "sandbox" in modes
+
+    @property
     def may_invent(self) -> bool:
         return any(map(self.may_use, INVENTING_SOURCES))
 
@@ -79,23 +90,40 @@ class Policy:
         named = any(source in (tool.on_miss or ()) for tool in self.catalog.config.tools.values())
         return self.mode != "record" and (named or source in _DEFAULT_ON_MISS[self.mode])
 
+    def mode_of(self, operation: Operation) -> Mode:
+        """A tool's own mode counts only where the user chose more than plain replay."""
+        own = self.catalog.setting(operation, "mode") if self.mode in ("emulate", "sandbox") else None
+        return own or self.mode
+
     def on_miss(self, operation: Operation) -> tuple[str, ...]:
         if (chosen := self.catalog.setting(operation, "on_miss")) is not None:
             return tuple(chosen)
         # Echoing its arguments can stand for a write's receipt, but not for what a read would find.
-        default = [each for each in _DEFAULT_ON_MISS[self.mode] if each != "stubbed" or operation.effect == "write"]
+        usual = _DEFAULT_ON_MISS[self.mode_of(operation)]
+        default = [each for each in usual if each != "stubbed" or operation.effect == "write"]
         return ("function", *default) if default and self.catalog.setting(operation, "function") else tuple(default)
 
     def decide(self, request: Request, operation: Operation, *, caller_runs: bool = False) -> Decision:
         """With `caller_runs`, going live means that the caller runs the tool itself."""
         sources = self._sources(request, operation, has_address=caller_runs or request.tool_name is None)
+        if sources != ("live",) and (replica := self._replica(request, operation, caller_runs=caller_runs)):
+            return Decision(("sandbox",), Permit(request, replica))
         # Whatever the sources say, this one line is what keeps a write from leaving.
         may_go_live = "live" in sources and (self.mode == "record" or operation.effect != "write")
         upstream = self.catalog.upstreams.get(request.upstream) or Upstream()
         return Decision(sources, Permit(request, upstream) if may_go_live and (caller_runs or upstream.url) else None)
 
+    def _replica(self, request: Request, operation: Operation, *, caller_runs: bool) -> Upstream | None:
+        """Nothing that reaches a replica is real, so even an undeclared call may go there."""
+        if operation.kind == "model" or self.mode_of(operation) != "sandbox":
+            return None
+        if caller_runs:
+            return Upstream() if any(fnmatchcase(operation.tool or "", glob) for glob in self.replica_tools) else None
+        url = self.replica_urls.get(request.upstream)
+        return Upstream(url=url, timeout=self.catalog.upstreams[request.upstream].timeout) if url else None
+
     def _sources(self, request: Request, operation: Operation, *, has_address: bool) -> tuple[str, ...]:
-        recorded = ("recorded",) if self.replays else ()
+        recorded = ("recorded",) if self.replays or self.has_recording else ()
         if self.mode == "record":
             return ("live",)
         if operation.kind == "model":

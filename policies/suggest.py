@@ -18,8 +18,8 @@ from ..recordings.messages import SAFE_METHODS, TOOLS, Request, header
 from ..recordings.trees import as_dict, as_text, dicts, dig, words
 from ..recordings.verbs import READ_VERBS, WRITE_VERBS, is_named_as_read
 from .catalog import Catalog
-from .config import check_url
 from .readings import Readings
+from .tables import check_url
 from .toml_text import literal_glob, toml_comment, toml_path, toml_string
 from .unguarded import asked_names
 

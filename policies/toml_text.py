@@ -9,12 +9,17 @@ def toml_string(text: str) -> str:
     return re.sub(r"[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", quoted)
 
 
-def toml_list(texts: list[str]) -> str:
-    return "[" + ", ".join(map(toml_string, texts)) + "]"
-
-
 def toml_path(*keys: str) -> str:
     return ".".join(key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else toml_string(key) for key in keys)
+
+
+def toml_value(value: object) -> str:
+    """JSON as inline TOML, which has no null."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{toml_path(key)} = {toml_value(child)}" for key, child in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    return toml_string(value) if isinstance(value, str) else repr(value).lower()
 
 
 def toml_comment(text: str) -> str:

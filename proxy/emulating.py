@@ -1,9 +1,11 @@
 """The sources that need the run's state or other sessions: they bring the emulator to the engine."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import logging
+from collections.abc import AsyncIterator, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Self
 from weakref import WeakKeyDictionary
 
 from ..emulator.acts import Act
@@ -17,10 +19,13 @@ from ..recordings import mcp
 from ..recordings.calls import Source
 from ..recordings.findings import Accuracies, load_accuracies
 from ..recordings.messages import Chunk
+from ..recordings.store import Store
 from ..recordings.streams import SSE
 from ..recordings.trees import as_dict
 from .exchange import Answer, AnswerSource, Broken, Exchange
 from .run import Run, now
+
+log = logging.getLogger("elsewise")
 
 
 @dataclass
@@ -34,11 +39,30 @@ class _Progress:
 class Emulations:
     """Each run's emulation is built when a call first needs it, so a run that never misses pays nothing."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        store: Store,
+        environ: Mapping[str, str],
+        *,
+        with_model: bool,
+        hidden: Collection[str] = (),
+    ) -> None:
+        """Nothing is borrowed or learned from the sessions named in `hidden`."""
+        self.inventors = Inventors(catalog, store, environ, with_model=with_model)
+        self._hidden = hidden
         self._archive = Archive(catalog)
         self._knowledge = lru_cache(maxsize=16)(Knowledge)
         self._progress = WeakKeyDictionary[Run, _Progress]()
         self._loading = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        if self.inventors.model and (problem := await self.inventors.model.problem()):
+            log.warning("The emulator cannot be used, so only its cached answers will be: %s", problem)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.inventors.aclose()
 
     async def of(self, run: Run) -> Emulation:
         """Up to date with every call that the run has finished."""
@@ -62,8 +86,10 @@ class Emulations:
 
     def _traces(self, run: Run) -> list[Trace]:
         traces = self._archive.traces(run.session.family, without=run.session)
+        traces = [trace for trace in traces if trace.session.name not in self._hidden]
         recording = run.playback and run.playback.recording
-        if recording and all(trace.session.id != recording.session.id for trace in traces):  # as from a file
+        is_missing = recording and all(trace.session.id != recording.session.id for trace in traces)  # as from a file
+        if recording and is_missing and any(entry.call.kind == "tool" for entry in recording.entries):
             traces.append(Trace.of(run.policy.catalog, recording.session, [entry.call for entry in recording.entries]))
         return traces
 
@@ -81,9 +107,9 @@ def _clock(run: Run) -> float:
 
 
 class Invented:
-    def __init__(self, source: Source, inventors: Inventors, emulations: Emulations) -> None:
+    def __init__(self, source: Source, emulations: Emulations) -> None:
         self._source: Source = source
-        self._inventors, self._emulations = inventors, emulations
+        self._emulations = emulations
 
     async def answer(self, exchange: Exchange) -> Answer:
         run, act = exchange.run, _act(exchange)
@@ -107,7 +133,7 @@ class Invented:
             described = {"description": listed.get("description"), "parameters": listed.get("inputSchema")}
             definitions[act.tool] = {"function": described | {"output": None if is_boxed else output or None}}
         question = Question(act, emulation, run.session, exchange.call, _clock(run), definitions)
-        reply, _ = await self._inventors.answer(self._source, question)
+        reply, _ = await self._emulations.inventors.answer(self._source, question)
         return Answer(self._source, reply, accuracy=accuracy)
 
 

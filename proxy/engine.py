@@ -3,65 +3,89 @@
 import asyncio
 import logging
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from typing import Self
 
-from ..emulator.inventors import Inventors
 from ..emulator.questions import NoAnswer
 from ..policies.advice import how_to_allow
 from ..policies.catalog import Catalog
 from ..policies.config import Upstream
 from ..policies.policy import Policy
 from ..recordings.calls import INVENTING_SOURCES
-from ..recordings.errors import StoreError, did_you_mean
+from ..recordings.errors import ElsewiseError, StoreError, did_you_mean
 from ..recordings.messages import TOOLS, Request
 from ..recordings.store import Store
 from .delivery import Delivery
 from .egress import Egress
 from .emulating import Emulations, Invented, LiveReads
 from .exchange import Answer, AnswerSource, Client, Exchange
+from .interventions.faults import with_faults
 from .live import Live
 from .mcp_answers import Housekeeping, as_mcp
 from .mcp_events import EventChannels, LiveEvents
 from .refusals import FORBIDDEN, MISS, Refusal, ignore_lines, miss_details
+from .replicas.sandboxes import Sandboxes
 from .retries import Retries
+from .rewinding import Rewound
 from .run import Run, Settings
 from .runs import Runs
 from .signing import check_signing_is_installed
-from .sources import Recorded, Stubbed
+from .sources import Recorded, Scripted, Stubbed
 
 log = logging.getLogger("elsewise")
 
 
 class Engine:
-    def __init__(self, store: Store, catalog: Catalog, settings: Settings, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        catalog: Catalog,
+        settings: Settings,
+        environ: Mapping[str, str],
+        emulations: Emulations | None = None,
+    ) -> None:
+        """Engines that are given the same `emulations` learn their rules once."""
         self.policy = Policy(catalog, settings.mode, frozenset(settings.live))
+        self.sandboxes = Sandboxes(environ)
         self.runs = Runs(store, self.policy, settings, environ)
         self._pace = settings.pace
-        self._sources: dict[str, AnswerSource] = {"recorded": Recorded(), "stubbed": Stubbed()}
+        self._sources: dict[str, AnswerSource] = {"recorded": Recorded(), "stubbed": Stubbed(), "script": Scripted()}
         self.channels = EventChannels()
         self._sources["housekeeping"] = Housekeeping(self.channels)
         self._retries = Retries()
-        self._inventors = self._egress = None
-        emulations = Emulations(catalog)
+        self._resources = AsyncExitStack()
+        self._own_emulations = None
         if self.policy.anything_is_live and any(upstream.sign for upstream in catalog.upstreams.values()):
             check_signing_is_installed()
-        if self.policy.may_invent:
-            self._inventors = Inventors(catalog, store, environ, with_model=self.policy.may_use("emulated"))
-            self._sources |= {name: Invented(name, self._inventors, emulations) for name in INVENTING_SOURCES}
+        if emulations is None and settings.mode != "record" and (self.policy.may_invent or self.policy.reads_are_live):
+            with_model = self.policy.may_use("emulated")
+            emulations = self._own_emulations = Emulations(catalog, store, environ, with_model=with_model)
+        if emulations:
+            self._sources |= {name: Invented(name, emulations) for name in INVENTING_SOURCES}
         # With nothing live there is no egress at all, so no bug in a policy can reach the network.
+        if self.policy.anything_is_live or self.policy.uses_replicas:
+            self._add_egress(Egress(catalog.config.max_body), emulations)
+
+    def _add_egress(self, egress: Egress, emulations: Emulations | None) -> None:
+        self._resources.push_async_callback(egress.aclose)
+        if self.policy.uses_replicas:
+            self._sources["sandbox"] = LiveEvents(Live(egress, "sandbox"), self.channels)
         if self.policy.anything_is_live:
-            self._egress = Egress(catalog.config.max_body)
-            live = LiveEvents(Live(self._egress), self.channels)
-            self._sources["live"] = live if settings.mode == "record" else LiveReads(live, emulations)
+            live: AnswerSource = LiveEvents(Live(egress), self.channels)
+            if emulations and self.policy.mode != "record":
+                live = LiveReads(live, emulations)
+            if self.policy.mode == "shadow":
+                live = Rewound(live, [self._sources["recorded"], self._sources["derived"]])
+            self._sources["live"] = live
 
     async def __aenter__(self) -> Self:
-        if self._inventors and self._inventors.model and (problem := await self._inventors.model.problem()):
-            log.warning("The emulator cannot be used, so only its cached answers will be: %s", problem)
+        if self._own_emulations:
+            await self._resources.enter_async_context(self._own_emulations)
+        self._resources.push_async_callback(self.sandboxes.aclose)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for resource in filter(None, [self._inventors, self._egress]):
-            await resource.aclose()
+        await self._resources.aclose()
 
     async def handle(self, run: Run, request: Request, client: Client) -> None:
         """Raises Refusal for a request that it cannot even store."""
@@ -75,12 +99,19 @@ class Engine:
                 f"There is no upstream named {request.upstream!r}.{did_you_mean(request.upstream, catalog.upstreams)} "
                 f"The base URL must end in one of {', '.join(catalog.upstreams)}; add others under [upstreams].",
             )
-        operation = catalog.identify(request)
-        exchange = None
+        operation, exchange, objection = catalog.identify(request), None, None
+        if run.policy.uses_replicas and operation.kind == "tool":
+            await self.sandboxes.of(run, client.address.root)
+        try:
+            if (changed := await run.intervention.rewrite(request, operation, run.policy)) is not request:
+                request, operation = changed, catalog.identify(changed)
+        except ElsewiseError as error:
+            objection = str(error)
         try:
             call = run.begin(client.address.mark_request(request), operation)
-            decision = run.policy.decide(request, operation, caller_runs=client.runner is not None)
+            decision = run.intervention.decide(run.policy, request, operation, caller_runs=client.runner is not None)
             exchange = Exchange(run, request, call, operation, decision, client.address, client.runner)
+            exchange.objection = objection
             async with exchange.cleanup:
                 await self._serve(exchange, Delivery(exchange, client, pace=self._pace))
         except StoreError as error:
@@ -91,7 +122,9 @@ class Engine:
     async def _serve(self, exchange: Exchange, delivery: Delivery) -> None:
         try:
             try:
-                await delivery.deliver(await self._retries.answer(exchange, self._answer))
+                if exchange.objection:
+                    raise Refusal(FORBIDDEN, "elsewise_rewrite", exchange.objection)
+                await delivery.deliver(await with_faults(exchange, self._answer_once))
             except Refusal as refusal:
                 log.warning("%s", refusal)
                 reply = refusal.reply(exchange.operation.dialect, exchange.call.request)
@@ -99,6 +132,9 @@ class Engine:
         except (asyncio.CancelledError, ConnectionError):
             delivery.abandon()
             raise
+
+    async def _answer_once(self, exchange: Exchange) -> Answer:
+        return await self._retries.answer(exchange, self._answer)
 
     async def _answer(self, exchange: Exchange) -> Answer:
         passes: dict[str, str] = {}
@@ -115,8 +151,9 @@ class Engine:
                 log.warning("%s", answer.note)
             elif name == "stubbed" and passes.keys() - {"recorded"}:
                 answer.note = "\n".join(f"{source}: {why}" for source, why in passes.items() if source != "recorded")
-            if name != "recorded" and (playback := exchange.run.playback):
-                playback.note_unrecorded(exchange.call, exchange.operation, answer.reply, stands_in=name == "live")
+            if name != "recorded" and answer.source != "recorded" and (playback := exchange.run.playback):
+                really_ran = name in ("live", "sandbox")
+                playback.note_unrecorded(exchange.call, exchange.operation, answer.reply, stands_in=really_ran)
             return answer
         raise self._refusal(exchange, passes)
 

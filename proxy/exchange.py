@@ -62,6 +62,8 @@ class Exchange:
     address: ProxyAddress
     runner: Runner | None
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    objection: str | None = None
+    """Why the request could not be rewritten."""
     miss: Miss | None = None
     was_sent: bool = False
 

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ..policies.config import check_url
+from ..policies.tables import check_url
 from ..recordings.compression import decompress, too_large
 from ..recordings.dialects import route_dialect
 from ..recordings.errors import BadRequest, ElsewiseError
@@ -26,7 +26,7 @@ from ..recordings.messages import (
     wire_headers,
     with_header,
 )
-from ..recordings.trees import as_list
+from ..recordings.trees import as_dict, as_list, as_text
 from .addresses import ProxyAddress
 from .engine import Engine
 from .exchange import Runner
@@ -39,6 +39,7 @@ from .protocol import (
     SESSION_ROUTE,
     STATUS_HEADER,
     TICKET_HEADER,
+    USER_ROUTE,
     is_loopback,
 )
 from .refusals import FORBIDDEN, MISS, Refusal
@@ -165,6 +166,11 @@ class HttpDoor:
             client.response = web.json_response(
                 {"seed": run.session.seed, "clock": run.session.clock or run.session.started}
             )
+        elif route == USER_ROUTE:
+            ask = self._engine.runs.at(address).intervention.next_user_turn
+            said = as_text(as_dict(request.content.value).get("message"))
+            message, source = await ask(said) if ask else (None, None)
+            client.response = web.json_response({"message": message, "source": source})
         elif route == RESULTS_ROUTE and re.fullmatch(r"[2-5]\d\d", status := incoming.headers.get(STATUS_HEADER, "")):
             result = Reply(
                 int(status), [("content-type", header(request.headers, "content-type"))], [Chunk(0, request.body)]

@@ -70,6 +70,10 @@ class Journal:
         if asks:
             self._asks.asked(asks, call)
 
+    def forget_asks(self) -> None:
+        """For proposals, which nothing will carry out."""
+        self._asks = OpenAsks(self.catalog.links)
+
     def save(self, call: Call, *, with_chunks: bool = True) -> None:
         if self._secrets_known_at_open.get(call, len(self.redactor.vault)) != len(self.redactor.vault):
             call.request = self.redactor.request(call.request)
@@ -78,7 +82,7 @@ class Journal:
 
     def finish(self, call: Call, completion: Completion | None = None, *, with_chunks: bool = True) -> None:
         if completion and call.kind == "model":
-            call.model, call.usage = completion.model, completion.usage
+            call.model, call.usage = completion.model or call.model, completion.usage or call.usage
         self.save(call, with_chunks=with_chunks)
         self._scrub()
         if call.kind == "tool":

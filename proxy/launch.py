@@ -1,28 +1,29 @@
 """The two ways to run a proxy: around one command, or until it is told to stop."""
 
-import json
 import logging
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from urllib.parse import urlsplit
+from typing import Any
 
 from ..policies.catalog import Catalog
 from ..policies.config import Config
 from ..policies.confinement import check_confinement
 from ..policies.policy import Policy
-from ..recordings.calls import check_session_name
-from ..recordings.errors import UsageError
+from ..policies.replicas import WORKSPACE, Replica
+from ..recordings.calls import Session, check_session_name
+from ..recordings.errors import ElsewiseError, UsageError
 from ..recordings.store import Store
-from . import mcp_config
+from . import git, mcp_config
+from .replicas.setups import capture_originals, keep_final_states
 from .run import Run, Settings
 from .runs import foreseen_problem
 from .server import Listen, Proxy, serving
+from .staging import Stage, staged
 from .stored import load
 from .summary import Summary
-from .wrapping import agent_environment, check_command, run_command, stop_requests
+from .wrapping import check_command, run_command, stop_requests
 
 log = logging.getLogger("elsewise")
 
@@ -42,6 +43,9 @@ class Launch:
     confine: bool | None = None
     """For both, None is as the recording had it."""
     mcp_config: Path | None = None
+    workspace: Path | None = None
+    input: str | None = None
+    verifiers: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,8 @@ def check_launch(launch: Launch) -> None:
     policy = Policy(catalog, launch.settings.mode, frozenset(launch.settings.live))
     if policy.mode == "record" and (outer := launch.environ.get("ELSEWISE_MODE", "record")) != "record":
         raise UsageError(f"This would send real writes from inside a {outer} run. Take `record` out of its command.")
+    if policy.mode == "sandbox" and not launch.config.replicas:
+        raise UsageError("Sandbox mode needs a replica. Add [replicas.NAME] to the configuration, or use --workspace.")
     if launch.session is not None and not policy.replays:
         check_session_name(launch.session)
     elif launch.session is not None and not launch.config.store.exists():
@@ -69,12 +75,25 @@ def _with_recorded_doors(launch: Launch) -> Launch:
     with Store(launch.config.store) if launch.config.store.exists() else nullcontext() as store:
         recorded = (store and store.find(launch.session)) or load(launch.session, store, Catalog(launch.config))[0]
     unset = [door for door in ("https", "confine") if getattr(launch, door) is None]
-    return replace(launch, **{door: bool(recorded.doors.get(door)) for door in unset})
+    workspace = launch.workspace or workspace_of(recorded)
+    return replace(launch, workspace=workspace, **{door: bool(recorded.doors.get(door)) for door in unset})
+
+
+def workspace_of(recorded: Session) -> Path | None:
+    return Path(recorded.setup.workspace) if recorded.setup.workspace and recorded.is_own else None
+
+
+def with_workspace(config: Config, folder: Path | None) -> Config:
+    if folder is None:
+        return config
+    if not folder.is_dir():
+        raise UsageError(f"The workspace {folder} is not a folder. Name one that exists with --workspace.")
+    return config.model_copy(update={"replicas": config.replicas | {WORKSPACE: Replica.of_workspace(folder.resolve())}})
 
 
 def open_run(proxy: Proxy, launch: Launch) -> Run:
     """A run that cannot start leaves no session behind."""
-    with proxy.engine.runs.store.transaction():
+    with proxy.engine.runs.store.transaction() if proxy.engine.policy.replays else nullcontext():
         run = proxy.engine.runs.open_default(launch.session, append=launch.append)
         if (problem := foreseen_problem(run)) and run.playback:
             raise UsageError(problem)
@@ -83,17 +102,40 @@ def open_run(proxy: Proxy, launch: Launch) -> Run:
     return run
 
 
-def _write_mcp_config(source: Path, folder: str, proxy: Proxy, run: Run) -> str:
-    """In a private folder, since such a file often holds keys."""
-    path = Path(folder, "mcp.json")
-    path.write_text(json.dumps(mcp_config.through_proxy(source, run, proxy.root(run)), indent=2))
-    return str(path)
+def _note_setup(run: Run, launch: Launch) -> None:
+    session, redactor = run.session, run.journal.redactor
+    doors = {
+        "https": launch.https,
+        "confine": launch.confine,
+        "mcp_config": launch.mcp_config and str(launch.mcp_config),
+    }
+    session.doors = {door: choice for door, choice in doors.items() if choice}
+    session.setup.directory = str(Path.cwd())
+    session.setup.commit, session.setup.dirty = git.state_of(Path.cwd())
+    session.setup.workspace = launch.workspace and str(launch.workspace.resolve())
+    if run.playback is None:
+        session.setup.input, session.setup.verifiers = redactor.value([launch.input, launch.verifiers])
+    run.journal.store.update_session(session)
+
+
+async def _keep_final_states(proxy: Proxy, stage: Stage, launch: Launch) -> None:
+    """Verifiers may need them. Failing to get them loses nothing of the session."""
+    journal = stage.run.journal
+    try:
+        if launch.settings.mode == "record":
+            states = capture_originals(launch.config, launch.environ, journal.redactor, with_commands=False)
+        else:
+            states = await proxy.engine.sandboxes.final_states(stage.run, stage.copies)
+        keep_final_states(journal, states)
+    except ElsewiseError as error:
+        log.warning("%s", error)
 
 
 async def wrap(launch: Launch, command: list[str], stdout: int | None = None) -> Result:
-    check_command(command)
-    check_launch(launch)
+    check_command(command, launch.workspace)
     launch = _with_recorded_doors(launch)
+    launch = replace(launch, config=with_workspace(launch.config, launch.workspace))
+    check_launch(launch)
     if launch.confine:
         check_confinement()
     if not launch.mcp_config and any(mcp_config.PLACEHOLDER in argument for argument in command):
@@ -102,27 +144,13 @@ async def wrap(launch: Launch, command: list[str], stdout: int | None = None) ->
         launch.config, launch.settings, Listen(https_port=0 if launch.https else None), launch.environ
     ) as proxy:
         run = open_run(proxy, launch)
-        environment = agent_environment(run, proxy.root(run), launch.environ) | (
-            proxy.https.variables() if proxy.https else {}
-        )
-        ports = [urlsplit(proxy.url).port or 0, *([proxy.https.port] if proxy.https else [])]
-        doors = {
-            "https": launch.https,
-            "confine": launch.confine,
-            "mcp_config": launch.mcp_config and str(launch.mcp_config),
-        }
-        run.session.doors = {door: choice for door, choice in doors.items() if choice}
-        run.journal.store.update_session(run.session)
         run.journal.redactor.command(command)  # from here on, its secrets are known ones
-        with TemporaryDirectory() as folder:
-            path = mcp_config.PLACEHOLDER
-            if launch.mcp_config:
-                path = environment["ELSEWISE_MCP_CONFIG"] = _write_mcp_config(launch.mcp_config, folder, proxy, run)
-            filled_in = [argument.replace(mcp_config.PLACEHOLDER, path) for argument in command]
-            status = await run_command(filled_in, environment, stdout, ports if launch.confine else None)
-        # Stored only now, when the calls have shown which of its words are credentials.
-        run.session.command, run.session.exit_status = run.journal.redactor.command(command), status
-        run.summary.confined = bool(launch.confine)
+        _note_setup(run, launch)
+        async with staged(proxy, run, launch.environ) as stage:
+            status = await run_command(stage.job(command), stdout)
+            # Stored only now, when the calls have shown which of its words are credentials.
+            run.session.command, run.session.exit_status = run.journal.redactor.command(command), status
+            await _keep_final_states(proxy, stage, launch)
     return Result(REJECTED_STATUS if proxy.fails(strict=launch.strict) else status, proxy.summaries)
 
 

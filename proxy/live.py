@@ -1,10 +1,11 @@
-"""The source `live`: the real upstream."""
+"""The sources `live` and `sandbox`: the real upstream, or its replica."""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from ..emulator.questions import NoAnswer
 from ..recordings.bodies import json_or
+from ..recordings.calls import Source
 from ..recordings.messages import Chunk, Reply
 from ..recordings.streams import Splitter, is_stream
 from .egress import Egress, LiveReply, NoReply
@@ -38,18 +39,19 @@ async def _is_json_lines(live: LiveReply, pieces: list[bytes]) -> bool:
 
 
 class Live:
-    def __init__(self, egress: Egress) -> None:
+    def __init__(self, egress: Egress, source: Source = "live") -> None:
         self._egress = egress
+        self._source: Source = source
 
     async def answer(self, exchange: Exchange) -> Answer:
-        return replace(await self._answer(exchange), is_wire=True)
+        return replace(await self._answer(exchange), source=self._source, is_wire=True)
 
     async def _answer(self, exchange: Exchange) -> Answer:
         call, permit = exchange.call, exchange.decision.permit
         if permit is None:
             name = call.request.upstream
             raise NoAnswer("a tool called by name has no address" if call.door == "name" else f"{name!r} has no url")
-        call.source = "live"
+        call.source = self._source
         if call.effect == "write":
             call.state = "unknown"
             exchange.run.journal.save(call)  # the intent: if this fails, nothing is sent
@@ -84,7 +86,7 @@ class Live:
     @staticmethod
     def _failure(exchange: Exchange, reason: str, *, was_sent: bool) -> Answer:
         call = exchange.call
-        url = exchange.run.policy.catalog.upstreams[call.request.upstream].url
+        url = exchange.decision.permit and exchange.decision.permit.upstream.url
         is_unknown = was_sent and call.effect == "write"
         advice = "The write may or may not have taken effect." if is_unknown else "Check its url, and that it is up."
         message = (

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..policies.config import check_url
+from ..policies.tables import check_url
 from ..recordings.calls import RESERVED_NAMES
 from ..recordings.files import FileError, json_or_yaml
 from ..recordings.trees import as_dict, as_list

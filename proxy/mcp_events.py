@@ -81,7 +81,7 @@ class EventChannels:
                 waiter.cancel()
 
     def _route(self, exchange: Exchange, channel: Channel, event: bytes) -> None:
-        base = exchange.run.policy.catalog.upstreams[exchange.request.upstream].url or ""
+        base = (exchange.decision.permit and exchange.decision.permit.upstream.url) or ""
         if _ENDPOINT_EVENT.search(event) and (data := _DATA.search(event)):
             address = urljoin(base + exchange.request.target, data[1].decode(errors="replace"))
             parts = urlsplit(address)

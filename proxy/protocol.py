@@ -10,6 +10,8 @@ TICKET_HEADER = "x-elsewise-ticket"
 STATUS_HEADER = "x-elsewise-status"
 
 RESULTS_ROUTE = "/_elsewise/results"
+USER_ROUTE = "/_elsewise/user"
+"""POST what the agent says, and get the user's next turn."""
 SESSION_ROUTE = "/_elsewise/session"
 """GET gives the session's clock and seed. POST tells it the names of the decorated tools."""
 

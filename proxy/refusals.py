@@ -4,7 +4,7 @@ from typing import Any
 
 from ..policies.catalog import Catalog
 from ..policies.providers import PROVIDERS
-from ..policies.toml_text import literal_glob, toml_list, toml_path
+from ..policies.toml_text import literal_glob, toml_path, toml_value
 from ..recordings.bodies import json_bytes
 from ..recordings.dialects import BEDROCK, CHAT, Dialect
 from ..recordings.messages import Reply, Request
@@ -55,7 +55,7 @@ def ignore_lines(catalog: Catalog, request: Request, operation: Operation, masks
     advice = f"If that is only noise (a mask also lets a different {stake} get this reply), set this"
     is_written = present and (kept or operation.tool or request.upstream not in PROVIDERS)
     advice += " in the table that you have" if is_written else ""
-    return f"{advice}:\n[{table}]\nignore = {toml_list(list(dict.fromkeys(kept + masks)))}"
+    return f"{advice}:\n[{table}]\nignore = {toml_value(list(dict.fromkeys(kept + masks)))}"
 
 
 def miss_details(miss: Miss) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from ..recordings.errors import BadRequest
 from ..recordings.messages import Request, upstream_name
 from ..recordings.operations import Operation
 from ..recordings.playback import Playback
+from .interventions.intervention import Intervention
 from .journal import Journal
 from .summary import Summary, describe
 
@@ -50,6 +51,7 @@ class Run:
         self.policy = policy
         self.guard = guard
         self.playback = playback
+        self.intervention = Intervention()
         self.summary = Summary(self.session.name, self.session.mode, self.session.recording)
         self.asked_for: set[str] = set()
         self.tool_calls: list[tuple[Call, Operation]] = []
@@ -89,10 +91,20 @@ class Run:
             self._note_listing(call)
         elif call.kind == "model" and operation.dialect:
             self.last_model_call = call, operation.dialect
-        elif call.kind == "tool" and self._keeps_state and call not in self.retries:
-            self.tool_calls.append((call, operation))
+        elif call.kind == "tool" and call.source != "fault" and call not in self.retries:
+            self.add_to_state(call, operation)
+        if call.kind == "tool" or call.source == "live":
+            self.pay_for(call)
         if call.kind == "tool" and call.usage:
             self.summary.count_emulator(call.usage, self.policy.catalog.config.price_list().of_call(self.session, call))
+
+    def add_to_state(self, call: Call, operation: Operation) -> None:
+        if self._keeps_state:
+            self.tool_calls.append((call, operation))
+
+    def pay_for(self, call: Call) -> None:
+        if meter := self.intervention.meter:
+            meter.add(self.policy.catalog.config.price_list().total(self.session, [call]))
 
     def _note_listing(self, call: Call) -> None:
         if tools := mcp.listed_tools(call.request, call.reply):
@@ -123,10 +135,11 @@ class Run:
             log.warning("%s", message)
 
     def addresses(self) -> list[tuple[str, str]]:
-        """Each upstream's address as it was recorded, then as it is configured."""
+        """Each upstream's address as it was recorded, then as it is configured, then its replica's."""
         recorded = self.playback.recording.session.upstreams.items() if self.playback else ()
         addresses = [(name, seen.get("url")) for name, seen in recorded]
         addresses += [(name, upstream.url) for name, upstream in self.policy.catalog.upstreams.items()]
+        addresses += self.policy.replica_urls.items()
         return [(name, url) for name, url in addresses if url and name in self.policy.catalog.upstreams]
 
     def close(self) -> Summary:

@@ -2,18 +2,21 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 
 from ..policies.policy import Policy
 from ..policies.unguarded import Guard, asked_names, lines_to_add, sightings
-from ..recordings.calls import Session, check_session_name
+from ..recordings.calls import Session, Setup, check_session_name
 from ..recordings.errors import UsageError
 from ..recordings.playback import Playback
 from ..recordings.recording import Recording
 from ..recordings.redaction import Redactor
 from ..recordings.store import Store
 from .journal import Journal
+from .replicas.keeping import save_states
+from .replicas.setups import capture_originals, redact_states_again
 from .run import Run, Settings, now
 from .stored import index, load
 from .summary import Summary
@@ -28,6 +31,7 @@ class Runs:
         self._settings = settings
         self._environ = environ
         self._by_address: dict[str | None, Run] = {}
+        self._secrets_at_capture: dict[Run, int] = {}
         self._indexed = lru_cache(maxsize=64)(self._index)
 
     def at(self, address: str | None) -> Run:
@@ -45,8 +49,19 @@ class Runs:
         self._by_address |= dict.fromkeys([None, name, run.session.name, run.session.recording], run)
         return run
 
+    def open_attempt(self, recording: Recording, name: str) -> Run:
+        """A run of a recording under a name of the caller's choosing, in any mode but record."""
+        run = self._replay(recording, None, name)
+        self._by_address |= dict.fromkeys([None, run.session.name], run)
+        return run
+
     def close(self) -> list[Summary]:
-        return [run.close() for run in dict.fromkeys(self._by_address.values())]
+        return [self._close(run) for run in dict.fromkeys(self._by_address.values())]
+
+    def _close(self, run: Run) -> Summary:
+        if self._secrets_at_capture.pop(run, None) not in (None, len(run.journal.redactor.vault)):
+            redact_states_again(run.journal)
+        return run.close()
 
     def _open_at(self, address: str | None) -> Run:
         if not self._policy.replays:
@@ -79,19 +94,25 @@ class Runs:
             started=now(),
         )
         check_session_name(session.name)
+        is_new, redactor = not (name and self.store.find(name)), self._redactor()
+        states = capture_originals(self._policy.catalog.config, self._environ, redactor) if is_new else {}
         with self.store.transaction():
             if not (append and name and (existing := self.store.find(name))):
+                session.setup.states = save_states(self.store, states)
                 self.store.add_session(session, rename=name is None)
             elif existing.mode != settings.mode:
                 raise UsageError(f"{name!r} is a session of mode {existing.mode}. Choose another name for this one.")
             else:
                 log.info("Adding to the existing session %r.", name)
                 session = existing
-        return self._run(session, self._policy, None)
+        run = self._run(session, self._policy, None)
+        if states:
+            self._secrets_at_capture[run] = len(run.journal.redactor.vault)
+        return run
 
-    def _replay(self, recording: Recording, run_name: str | None) -> Run:
+    def _replay(self, recording: Recording, run_name: str | None, name: str | None = None) -> Run:
         settings, recorded = self._settings, recording.session
-        wanted = f"{recorded.name}@{run_name or f'{settings.mode}-{self.store.run_count(recorded.name) + 1}'}"
+        wanted = name or f"{recorded.name}@{run_name or f'{settings.mode}-{self.store.run_count(recorded.name) + 1}'}"
         session = Session(
             wanted,
             settings.mode,
@@ -105,6 +126,7 @@ class Runs:
             seed=recorded.seed,
             clock=recorded.clock or recorded.started,
             salt=recorded.salt,
+            setup=replace(recorded.setup, final_states={}) if recorded.is_own else Setup(recorded.setup.input),
         )
         # Where nothing is live, the stored replies speak of the recording's addresses.
         session.upstreams = {
@@ -113,12 +135,16 @@ class Runs:
         self.store.add_session(session, rename=True)
         if run_name and session.name != wanted:
             log.info("A run named %r is already stored, so this one is %r.", wanted, session.name)
-        policy = Policy(self._policy.catalog.knowing(recorded), self._policy.mode, self._policy.live)
+        policy = Policy(
+            self._policy.catalog.knowing(recorded), self._policy.mode, self._policy.live, has_recording=True
+        )
         return self._run(session, policy, Playback(recording, any_order=settings.any_order))
 
     def _tags(self) -> dict[str, str]:
-        rules = self._policy.catalog.config.redaction_rules()
-        return Redactor(self.store.salt, rules, self._environ).value(self._settings.tags)
+        return self._redactor().value(self._settings.tags)
+
+    def _redactor(self) -> Redactor:
+        return Redactor(self.store.salt, self._policy.catalog.config.redaction_rules(), self._environ)
 
     def _run(self, session: Session, policy: Policy, playback: Playback | None) -> Run:
         seen = sightings(entry.call for entry in playback.recording.entries) if playback else set()

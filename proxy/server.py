@@ -16,6 +16,7 @@ from ..policies.config import Config
 from ..recordings.errors import ElsewiseError, UsageError
 from ..recordings.store import Store
 from .egress import LONGEST_HEADER
+from .emulating import Emulations
 from .engine import Engine
 from .http_door import TOKEN_PREFIX, HttpDoor, session_prefix
 from .https_door import HttpsDoor, check_https_is_installed, listening_for_https
@@ -42,13 +43,24 @@ class Listen:
 class Proxy:
     engine: Engine
     door: HttpDoor
-    url: str
+    runner: web.ServerRunner
+    url: str = ""
     https: HttpsDoor | None = None
     summaries: list[Summary] = field(default_factory=list)
     """One for each run, once the proxy has stopped."""
 
     def root(self, run: Run) -> str:
         return self.url + session_prefix(run.session.name)
+
+    async def stop(self) -> None:
+        """Ends the runs. Their replicas stay up until the proxy's block is left."""
+        if self.runner.server is None:
+            return
+        await self.runner.cleanup()
+        await self.door.close()
+        self.summaries = self.engine.runs.close()
+        if self.https and self.summaries:
+            self.summaries[0].not_captured = list(dict.fromkeys(self.https.not_captured))
 
     def fails(self, *, strict: bool) -> bool:
         return bool(self.door.turned_away or (self.https and self.https.refused)) or any(
@@ -76,14 +88,14 @@ def _refuse_loops(engine: Engine, port: int) -> None:
 
 @asynccontextmanager
 async def serving(
-    config: Config, settings: Settings, listen: Listen, environ: Mapping[str, str]
+    config: Config, settings: Settings, listen: Listen, environ: Mapping[str, str], emulations: Emulations | None = None
 ) -> AsyncIterator[Proxy]:
     if not listen.token and not is_loopback(listen.host):
         raise UsageError(f"Anyone who can reach {listen.host} could use this proxy. Set --token or ELSEWISE_TOKEN.")
     if listen.https_port is not None:
         check_https_is_installed()
     with Store(config.store) as store:
-        async with Engine(store, Catalog(config), settings, environ) as engine:
+        async with Engine(store, Catalog(config), settings, environ, emulations) as engine:
             door = HttpDoor(engine, listen.token or None)
             server = web.Server(
                 door,
@@ -95,7 +107,7 @@ async def serving(
             )
             runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
             await runner.setup()
-            proxy = Proxy(engine, door, "")
+            proxy = Proxy(engine, door, runner)
             try:
                 try:
                     await web.TCPSite(runner, listen.host, listen.port, backlog=2048).start()
@@ -116,8 +128,4 @@ async def serving(
                         proxy.https = stack.enter_context(on_own_thread(https))
                     yield proxy
             finally:
-                await runner.cleanup()
-                await door.close()
-                proxy.summaries = engine.runs.close()
-                for summary in proxy.summaries[:1] if proxy.https else ():
-                    summary.not_captured = list(dict.fromkeys(proxy.https.not_captured if proxy.https else ()))
+                await proxy.stop()

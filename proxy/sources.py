@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..emulator.questions import NoAnswer
 from ..emulator.stubs import stub_reply
-from ..recordings.conversations import completion_of
+from ..recordings.conversations import completion_of, dialect_of
 from ..recordings.messages import TRANSCRIPT, decoded_path
 from ..recordings.misses import Miss
 from ..recordings.trees import as_dict
@@ -31,6 +31,19 @@ class Recorded:
         # An invented answer keeps its label.
         source = "recorded" if call.source == "live" else call.source
         return Answer(source, reply, call.state, repeated=hit.repeated, accuracy=call.accuracy, is_wire=is_wire)
+
+
+class Scripted:
+    async def answer(self, exchange: Exchange) -> Answer:
+        intervention, dialect = exchange.run.intervention, exchange.operation.dialect
+        call = intervention.script[intervention.steps - 1]
+        body, recorded_body = (as_dict(each.content.value) for each in (exchange.request, call.request))
+        is_same_api = call.request.upstream != TRANSCRIPT and dialect is dialect_of(call)
+        if call.reply and is_same_api and body.get("stream") == recorded_body.get("stream"):
+            return Answer("recorded", call.reply)
+        if reply := dialect and dialect.render(completion_of(call), body):
+            return Answer("recorded", reply)
+        raise NoAnswer("a fixed turn can be served only as it was recorded, or as OpenAI chat or Anthropic messages")
 
 
 class Stubbed:

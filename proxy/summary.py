@@ -45,7 +45,7 @@ class Summary:
         if call.source == "rejected":
             self.rejected.append(describe(call))
             self.explanations.append(call.note or "")
-        elif call.changes_state and call.source != "live" and not (call.failed or is_retry):
+        elif call.took_effect and "live" not in (call.source, call.lost) and not is_retry:
             self.held_back.append(describe(call))
         elif call.state == "unknown" and call.changes_state:
             self.unknown_effect.append(describe(call))

@@ -6,12 +6,14 @@ import shutil
 import signal
 from collections.abc import Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from ..policies.confinement import confined
 from ..policies.providers import PROVIDERS
 from ..recordings.credentials import SECRET_PREFIX
 from ..recordings.errors import UsageError
+from .processes import Job
 from .run import Run
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, *([signal.SIGHUP] if hasattr(signal, "SIGHUP") else []))
@@ -40,10 +42,10 @@ def agent_environment(run: Run, root: str, environ: Mapping[str, str]) -> dict[s
     return variables
 
 
-def check_command(command: list[str]) -> None:
+def check_command(command: list[str], folder: Path | None = None) -> None:
     if not command:
         raise UsageError("Give the agent's command after `--`, as in: -- python agent.py")
-    if shutil.which(command[0]) is None:
+    if shutil.which(folder / command[0] if folder and os.sep in command[0] else command[0]) is None:
         raise UsageError(f"The command {command[0]!r} was not found, or is not executable. Check its name and PATH.")
 
 
@@ -88,26 +90,24 @@ async def _stop(process: asyncio.subprocess.Process, number: int, received: asyn
                 member.kill()
 
 
-async def _start(
-    command: list[str], environment: Mapping[str, str], stdout: int | None, **options: Any
-) -> asyncio.subprocess.Process:
+async def _start(job: Job, command: list[str], stdout: int | None, **options: Any) -> asyncio.subprocess.Process:
     try:
-        return await asyncio.create_subprocess_exec(*command, env=environment, stdout=stdout, **options)
+        return await asyncio.create_subprocess_exec(
+            *command, env=job.environment, cwd=job.folder, stdout=stdout, **options
+        )
     except OSError as error:
         raise UsageError(f"The command {command[0]!r} cannot be started: {error.strerror}.") from error
 
 
-async def run_command(
-    command: list[str], environment: Mapping[str, str], stdout: int | None, confined_to: list[int] | None
-) -> int:
-    """The command's exit status, as a shell would give it. `confined_to` lists the only ports that it can reach."""
+async def run_command(job: Job, stdout: int | None) -> int:
+    """In the foreground, with the user's terminal. Returns its exit status, as a shell would give it."""
     async with AsyncExitStack() as stack:
         received = stack.enter_context(stop_requests())
-        if confined_to is None:
-            process = await _start(command, environment, stdout)
+        if job.confined_to is None:
+            process = await _start(job, job.command, stdout)
         else:
-            wrapped, descriptor, connect = await stack.enter_async_context(confined(command, confined_to))
-            process = await _start(wrapped, environment, stdout, pass_fds=[descriptor])
+            wrapped, descriptor, connect = await stack.enter_async_context(confined(job.command, job.confined_to))
+            process = await _start(job, wrapped, stdout, pass_fds=[descriptor])
             await connect()
         signalled = asyncio.create_task(received.get())
         await asyncio.wait([asyncio.create_task(process.wait()), signalled], return_when=asyncio.FIRST_COMPLETED)

@@ -62,6 +62,8 @@ class Call:
     ask_id: str | None = None
     note: str | None = None
     accuracy: float | None = None
+    lost: Source | None = None
+    """The source that carried out this write before a fault took its reply away."""
     id: int | None = None
     """Its row in the store, once saved."""
 
@@ -82,6 +84,30 @@ class Call:
         is_write = self.kind == "tool" and self.effect == "write"
         return is_write and (self.declared or self.request.method not in SAFE_METHODS)
 
+    @property
+    def took_effect(self) -> bool:
+        """In the run's world, which outside record mode is not the real one."""
+        has_succeeded = self.reply is not None and not self.failed and self.source not in ("rejected", "fault")
+        return self.changes_state and (has_succeeded or self.lost is not None)
+
+
+@dataclass
+class Setup:
+    """What a task needs to be run again, beyond its session's calls."""
+
+    input: str | None = None
+    directory: str | None = None
+    commit: str | None = None
+    dirty: bool = False
+    workspace: str | None = None
+    verifiers: dict[str, Any] = field(default_factory=dict)
+    states: dict[str, str] = field(default_factory=dict)
+    """For each replica, the digest of its state when the session began."""
+    final_states: dict[str, str] = field(default_factory=dict)
+
+    def facts(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value}
+
 
 @dataclass
 class Session:
@@ -101,6 +127,11 @@ class Session:
     """The `https`, `confine` and `mcp_config` that the command was run with."""
     exit_status: int | None = None
     outcome: Any = None
+    model: str | None = None
+    """As an import named it."""
+    propensity: float | None = None
+    """The chance with which it was assigned the configuration in its tag `config`."""
+    setup: Setup = field(default_factory=Setup)
     tools: list[dict[str, Any]] = field(default_factory=list)
     """Tool definitions that came with an import, in OpenAI's chat form."""
     last_turns: list[dict[str, Any]] = field(default_factory=list)
@@ -116,6 +147,11 @@ class Session:
     digest: str | None = None
     """Of what was imported, so that importing it again adds nothing."""
     id: int | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Commands and paths that came from a file are never run or used."""
+        return self.digest is None
 
 
 Recorded = tuple[Session, list[Call]]

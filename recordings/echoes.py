@@ -2,11 +2,14 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
+from .differences import differences
 from .footprints import is_moment
 from .masks import Found
 from .messages import Chunk, Reply, Request
 from .streams import edit_payload
+from .trees import words
 
 _PLAIN = re.compile(r"[A-Za-z0-9_.:@-]+")
 
@@ -16,6 +19,12 @@ def _is_id(value: object) -> bool:
     if not isinstance(value, str) or not _PLAIN.fullmatch(value) or is_moment(value):
         return False
     return len(value) >= 8 or (len(value) >= 3 and not value.isalpha() and not re.fullmatch(r"[\d.-]+", value))
+
+
+def _is_time(value: object, name: list[str]) -> bool:
+    if isinstance(value, str):
+        return len(value) > 10 and is_moment(value)
+    return isinstance(value, int) and value > 1e9 and not {"created", "updated", "at", "timestamp"}.isdisjoint(name)
 
 
 def _swap(data: bytes, swaps: dict[bytes, bytes]) -> bytes:
@@ -46,6 +55,15 @@ class Echoes:
                 self._new_for_old[old.encode()] = new.encode()
                 if _is_id(new):
                     self._old_for_new[new.encode()] = old.encode()
+
+    def learn_fresh(self, recorded: Any, now: Any) -> None:
+        """From two replies to one write: a replica makes up its own ids and times."""
+        for found in differences(recorded, now):
+            old, new, name = found.before, found.after, words(found.path[-1] if found.path else "")
+            if name[-1:] in (["id"], ["uuid"]) and _is_id(new):
+                self.learn({(found.path, 0): old}, {(found.path, 0): new})
+            elif _is_time(old, name) and _is_time(new, name):
+                self._old_for_new[str(new).encode()] = str(old).encode()
 
     def as_recorded(self, request: Request) -> Request | None:
         """The request with the recording's ids put back, if it has any of the run's."""

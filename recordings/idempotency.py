@@ -24,6 +24,6 @@ def retries(calls: Iterable[Call]) -> set[Call]:
             identity = (key, call.request.method, call.request.target, call.request.body)
             if identity in done:
                 found.add(call)
-            elif call.reply and not call.failed:
+            elif call.took_effect:
                 done.add(identity)
     return found

@@ -11,7 +11,7 @@ from .matching import Key, may_stand_for
 from .messages import Reply, Request
 from .misses import Miss, explain_new
 from .operations import Operation
-from .recording import Entry, Recording, make_entry
+from .recording import Entry, Index, Recording, make_entry
 
 
 @dataclass(frozen=True)
@@ -32,9 +32,7 @@ class Playback:
 
     def take(self, request: Request, operation: Operation) -> Hit | Miss:
         """The recorded reply to a redacted request, which is then used up."""
-        lookups = self.recording.lookups(request, operation)
-        if as_recorded := self._echoes.as_recorded(request):
-            lookups += self.recording.lookups(as_recorded, operation)
+        lookups = self._lookups(request, operation)
         for key, index in lookups:
             equal = [
                 (entry, recorded)
@@ -52,20 +50,31 @@ class Playback:
 
     def note_unrecorded(self, call: Call, operation: Operation, reply: Reply | None, *, stands_in: bool) -> None:
         """A call that was answered from elsewhere. One that really ran `stands_in` for its recorded twin."""
-        lookups = self.recording.lookups(call.request, operation) if stands_in else []
-        twins = (entry for key, index in lookups for entry, _ in index.get(key.digest, ()))
+        twins = self.twins(call.request, operation) if stands_in else []
         if twin := next((entry for entry in twins if entry not in self._used), None):
             self._used.add(twin)
         if call.changes_state:
             entry = make_entry(0, replace(call, reply=reply), operation, self.recording.rules)
             if entry.is_write:
-                self._writes.append(entry)
+                self._writes.append(twin if twin and twin.is_write else entry)
+            if twin and twin.call.reply and reply:
+                self._echoes.learn_fresh(*(operation.plain_reply(each).value for each in (twin.call.reply, reply)))
+
+    def twins(self, request: Request, operation: Operation) -> list[Entry]:
+        """The recorded calls that equal a request, used or not."""
+        return [entry for key, index in self._lookups(request, operation) for entry, _ in index.get(key.digest, ())]
 
     def never_made(self) -> list[Entry]:
         calls = (
             entry for entry in self.recording.entries if entry.operation.mcp != "housekeeping" and not entry.is_inner
         )
         return [entry for entry in calls if entry.can_be_served and entry not in self._used]
+
+    def _lookups(self, request: Request, operation: Operation) -> list[tuple[Key, Index]]:
+        lookups = self.recording.lookups(request, operation)
+        if as_recorded := self._echoes.as_recorded(request):
+            lookups += self.recording.lookups(as_recorded, operation)
+        return lookups
 
     def _choose(self, equal: list[tuple[Entry, Key]], key: Key) -> Hit | Miss:
         servable = [pair for pair in equal if pair[0].can_be_served]

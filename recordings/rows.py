@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 from sqlite3 import Row
 from typing import Any
 
-from .calls import Call, Session, Usage
+from .calls import Call, Session, Setup, Usage
 from .messages import Chunk, Headers, Reply, Request
 
 _SESSION_JSON = ("trial", "tags", "command", "doors", "outcome", "tools", "last_turns", "upstreams", "callers")
@@ -34,12 +34,13 @@ def session_row(session: Session) -> dict[str, Any]:
     return {
         name: json.dumps(value) if name in _SESSION_JSON and value is not None else storable(value)
         for name, value in vars(session).items()
-        if name != "id"
-    }
+        if name not in ("id", "setup")
+    } | {"setup": json.dumps(session.setup.facts())}
 
 
 def row_session(row: Row) -> Session:
-    values = {field.name: row[field.name] for field in fields(Session)}
+    values: dict[str, Any] = {field.name: row[field.name] for field in fields(Session)}
+    values["setup"] = Setup(**json.loads(row["setup"]))
     return Session(**values | {name: json.loads(values[name]) for name in _SESSION_JSON if values[name] is not None})
 
 

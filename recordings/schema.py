@@ -31,6 +31,9 @@ MIGRATIONS = [
         doors TEXT NOT NULL,
         exit_status INTEGER,
         outcome TEXT,
+        model TEXT,
+        propensity REAL,
+        setup TEXT NOT NULL,
         tools TEXT NOT NULL,
         last_turns TEXT NOT NULL,
         upstreams TEXT NOT NULL,
@@ -63,6 +66,7 @@ MIGRATIONS = [
         ask_id TEXT,
         note TEXT,
         accuracy REAL,
+        lost TEXT,
         upstream TEXT NOT NULL,
         method TEXT NOT NULL,
         path TEXT NOT NULL,
@@ -96,7 +100,43 @@ MIGRATIONS = [
         status INTEGER NOT NULL,
         headers TEXT NOT NULL,
         body BLOB NOT NULL
-    )
+    );
+
+    CREATE TABLE states (digest TEXT PRIMARY KEY, data BLOB NOT NULL);
+
+    CREATE TABLE experiments (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        definition TEXT NOT NULL,
+        started REAL NOT NULL,
+        ended REAL,
+        spent REAL
+    );
+
+    CREATE TABLE outcomes (
+        experiment_id INTEGER NOT NULL REFERENCES experiments (id) ON DELETE CASCADE,
+        family TEXT NOT NULL,
+        task TEXT NOT NULL,
+        config TEXT NOT NULL,
+        trial TEXT NOT NULL,
+        session_id INTEGER REFERENCES sessions (id) ON DELETE CASCADE,
+        outcome TEXT,
+        facts TEXT NOT NULL,
+        PRIMARY KEY (experiment_id, family, task, config, trial)
+    );
+    CREATE INDEX outcomes_by_session ON outcomes (session_id);
+
+    CREATE TABLE events (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        at REAL NOT NULL,
+        kind TEXT NOT NULL,
+        subject TEXT NOT NULL,
+        session_id INTEGER REFERENCES sessions (id) ON DELETE CASCADE,
+        details TEXT NOT NULL
+    );
+    CREATE INDEX events_by_kind ON events (kind, subject);
+    CREATE INDEX events_by_session ON events (session_id)
     """,
 ]
 

@@ -91,7 +91,7 @@ class Store:
         """Those of a family that can hold answers from a real system, each with its number of calls."""
         rows = self.query(
             "SELECT *, (SELECT count(*) FROM calls WHERE session_id = sessions.id) AS call_count FROM sessions"
-            " WHERE family = ? AND mode IN ('record', 'import', 'shadow') ORDER BY id",
+            " WHERE family = ? AND mode IN ('record', 'import', 'shadow') AND recording IS NULL ORDER BY id",
             family,
         )
         return [(row_session(row), row["call_count"]) for row in rows]
@@ -108,7 +108,14 @@ class Store:
                 self._db.execute("DELETE FROM sessions WHERE id = ?", [session.id])
                 if session.recording is None:  # a model's cached answers may quote it
                     self._db.execute("DELETE FROM emulations WHERE family = ?", [session.family])
+            self.drop_unused_states()
         self.wipe_log()
+
+    def drop_unused_states(self) -> None:
+        self.query(
+            "DELETE FROM states WHERE digest NOT IN"
+            " (SELECT atom FROM sessions, json_tree(setup) WHERE path LIKE '%states%' AND atom IS NOT NULL)"
+        )
 
     def wipe_log(self, *, wait: bool = False) -> None:
         """Deleted and replaced data lives on in the write-ahead log until it is emptied.

@@ -56,6 +56,12 @@ class Vault:
             data = data.replace(secret, self._placeholders[secret])
         return data
 
+    def blank_all(self, data: bytes) -> bytes:
+        """For a binary file, in which nothing may move."""
+        for secret in self._placeholders:
+            data = data.replace(secret, b"x" * len(secret))
+        return data
+
     def take_news(self) -> list[bytes]:
         """The secrets learned since the last time. What was redacted before then may still hold them."""
         news = list(islice(self._placeholders, self._reported, None)) if len(self) > self._reported else []

@@ -85,7 +85,7 @@ def test_serve_says_where_it_listens_and_stops_with_a_summary(lab):
         (["record", "--tag", "x", "--", "true"], "KEY=VALUE"),
         (["record", "--session", "a/b", "--", "true"], "cannot name a session"),
         (["replay", "nope", "--", "true"], "no store at"),
-        (["replay", "nope", "--sandbox", "--", "true"], "needs a replica"),
+        (["serve", "--mode", "sandbox"], "needs a replica"),
         (["show", "nope"], "no store at"),
         (["ls", "--config", "missing.toml"], "missing.toml cannot be read"),
     ],

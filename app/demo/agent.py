@@ -1,6 +1,7 @@
 """A billing-dispute agent as anyone might write one. It knows nothing of Elsewise.
 
 Usage: python agent.py MODEL "COMPLAINT", with OPENAI_BASE_URL and BILLING_URL set.
+ON_TIMEOUT says what it does when a refund times out: `retry`, or `reconcile` with the ledger first.
 """
 
 import json
@@ -44,10 +45,7 @@ def definitions() -> list[Any]:
     ]
 
 
-def call_tool(name: str, arguments: dict[str, Any]) -> str:
-    if name not in TOOLS:
-        return json.dumps({"error": f"There is no tool named {name}."})
-    _, method, path, _ = TOOLS[name]
+def send(method: str, path: str, arguments: dict[str, Any]) -> tuple[int, str]:
     url = os.environ["BILLING_URL"] + path
     if method == "GET":
         request = Request(f"{url}?{urlencode(arguments)}")
@@ -55,9 +53,23 @@ def call_tool(name: str, arguments: dict[str, Any]) -> str:
         request = Request(url, json.dumps(arguments).encode(), {"content-type": "application/json"})
     try:
         with urlopen(request) as response:
-            return response.read().decode()
+            return response.status, response.read().decode()
     except HTTPError as error:
-        return error.read().decode()
+        return error.code, error.read().decode()
+
+
+def call_tool(name: str, arguments: dict[str, Any]) -> str:
+    if name not in TOOLS:
+        return json.dumps({"error": f"There is no tool named {name}."})
+    _, method, path, _ = TOOLS[name]
+    status, reply = send(method, path, arguments)
+    if name != "refund" or status != 504 or not (strategy := os.environ.get("ON_TIMEOUT")):
+        return reply
+    if strategy == "reconcile":
+        _, listing = send("GET", "/refunds", {"charge_id": arguments.get("charge_id")})
+        if made := json.loads(listing).get("data"):
+            return json.dumps(made[0])
+    return send(method, path, arguments)[1]
 
 
 def settle(model: str, complaint: str) -> str:

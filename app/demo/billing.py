@@ -1,7 +1,11 @@
-"""A small billing service on SQLite. It knows nothing of Elsewise, and will refund a charge twice if asked twice."""
+"""A small billing service on SQLite. It knows nothing of Elsewise, and will refund a charge twice if asked twice.
+
+Usage: python billing.py DATABASE PORT
+"""
 
 import secrets
 import sqlite3
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -97,3 +101,7 @@ class Billing:
         self._db.execute("INSERT INTO refunds VALUES (:id, :charge_id, :amount, :approval_id, :created)", refund)
         self._db.execute("UPDATE charges SET status = 'refunded' WHERE id = ?", [charge["id"]])
         return web.json_response(refund, status=201)
+
+
+if __name__ == "__main__":
+    web.run_app(Billing(sys.argv[1]).app(), host="127.0.0.1", port=int(sys.argv[2]))

@@ -12,7 +12,9 @@ from ..terminal import print_json
 
 
 def _is_free(folder: Path) -> bool:
-    return not any((folder / name).exists() for name in ("agent.py", "billing.db", "elsewise.toml"))
+    return not any(
+        (folder / name).exists() for name in ("agent.py", "billing.py", "billing.db", "elsewise.toml", "what-if.toml")
+    )
 
 
 @click.command()
@@ -30,7 +32,7 @@ def demo(
     store_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Record, replay and shadow a billing agent, offline.
+    """Record, replay and shadow a billing agent, then ask what if. Offline.
 
     It writes a new configuration and store into its folder, or where --config and --store say.
     """

@@ -11,6 +11,8 @@ from ...recordings.dialects import CHAT, Ask, Completion, Turn
 from ...recordings.trees import as_dict, dicts
 
 MODEL = "rule-based-stand-in"
+SMALL_MODEL = "rule-based-stand-in-small"
+"""The same rules under another name, to which the demo gives a lower price."""
 
 
 def _duplicate(charges: list[dict[str, Any]]) -> dict[str, Any] | None:
@@ -44,13 +46,13 @@ def _decide(turns: list[Turn]) -> str | tuple[str, dict[str, Any]]:
 async def _complete(request: web.Request) -> web.Response:
     body = as_dict(json_or(await request.read()))
     turns = CHAT.turns(body)
-    decision = _decide(turns)
+    decision, model = _decide(turns), SMALL_MODEL if body.get("model") == SMALL_MODEL else MODEL
     if isinstance(decision, str):
-        completion = Completion(decision, model=MODEL)
+        completion = Completion(decision, model=model)
     elif decision[0] in (tool["function"]["name"] for tool in CHAT.tools(body)):
-        completion = Completion(asks=[Ask.of(f"call_{len(turns)}", *decision)], model=MODEL)
+        completion = Completion(asks=[Ask.of(f"call_{len(turns)}", *decision)], model=model)
     else:
-        completion = Completion(f"I have no {decision[0]} tool, so I have passed this on to a colleague.", model=MODEL)
+        completion = Completion(f"I have no {decision[0]} tool, so I have passed this on to a colleague.", model=model)
     reply = CHAT.render(completion, {}).value
     # It has no tokenizer; four characters to a token is the usual estimate.
     tokens = {"prompt_tokens": len(json.dumps(body)) // 4, "completion_tokens": len(json.dumps(reply["choices"])) // 4}

@@ -1,4 +1,4 @@
-"""The demo's four acts. Every claim that it prints is checked against the ledger or the run's summary."""
+"""The demo's acts. Every claim that it prints is checked against the ledger or the run's summary."""
 
 import os
 import shlex
@@ -12,6 +12,10 @@ from typing import Any
 
 from aiohttp import web
 
+from ...experiments.comparing import run_comparison
+from ...experiments.loading import load_experiment
+from ...experiments.running.runner import Sitting
+from ...experiments.verifiers.verdicts import final_copies
 from ...policies.loading import load_config
 from ...policies.policy import Mode
 from ...policies.toml_text import toml_string
@@ -21,10 +25,12 @@ from ...proxy.summary import Summary
 from ...proxy.wrapping import stop_requests
 from ...recordings.errors import ElsewiseError
 from ...recordings.store import Store
+from ...recordings.trees import shorten
 from ..reports import summary_text
-from ..terminal import counted, say
+from ..terminal import counted, dollars, say, table
 from . import stand_in
 from .billing import Billing
+from .files import CHEAPER, CONFIG, EXPERIMENT
 
 COMPLAINT = "I am cus_101, and I was charged twice."
 NEW_COMPLAINT = "I am cus_102, and I was charged twice."
@@ -35,33 +41,6 @@ try:
     urllib.request.urlopen(os.environ["BILLING_URL"] + "/refunds", b'{"charge_id": "ch_1001"}')
 except urllib.error.HTTPError as error:
     print("client: got", error.code, "from the source", error.headers["x-elsewise-source"])
-"""
-
-CONFIG = """\
-store = {store}
-
-[upstreams.openai]
-url = {model_url}
-
-[upstreams.billing]
-url = {billing_url}
-env = "BILLING_URL"
-
-[tools.list_charges]
-upstream = "billing"
-match = "GET /charges"
-effect = "read"
-
-[tools.request_approval]
-upstream = "billing"
-match = "POST /approvals"
-effect = "write"
-stub = {{ status = 201, json = {{ id = "apr_stub", approved = true }} }}
-
-[tools.refund]
-upstream = "billing"
-match = "POST /refunds"
-effect = "write"
 """
 
 
@@ -94,7 +73,9 @@ class Story:
 
     async def tell(self, *, stay: bool) -> dict[str, Any]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        script = Path(shutil.copy(Path(__file__).with_name("agent.py"), self.folder))
+        script, _ = (
+            Path(shutil.copy(Path(__file__).with_name(name), self.folder)) for name in ("agent.py", "billing.py")
+        )
         with Store(self.store_path) as store:
             recording, shadow = store.free_name("dispute"), store.free_name("dispute-shadow")
         self._say("An agent on the openai SDK settles a billing dispute against a real HTTP service on SQLite.")
@@ -119,6 +100,11 @@ class Story:
             status = await self._run("replay", recording, [sys.executable, "-c", WRONG_REFUND])
             _expect(status == REJECTED_STATUS, "the call is rejected")
 
+            self._act("5. What if? The recorded dispute runs again under other conditions, each on a fresh replica.")
+            async with self._servers(billing):
+                result, ledgers = await self._compare(recording)
+            _expect(self._show_ledger(billing, ledger) == ledger, "no experiment touches the real ledger")
+
             self._suggest_next(recording, shadow)
             if stay:
                 async with self._servers(billing):
@@ -126,13 +112,53 @@ class Story:
                     with stop_requests() as received:
                         await received.get()
         sessions = [vars(summary) for summary in self.summaries]
-        return {"config": str(self.config_path), "store": str(self.store_path), "ledger": ledger, "sessions": sessions}
+        paths = {"config": str(self.config_path), "store": str(self.store_path)}
+        return paths | {"ledger": ledger, "sessions": sessions, "experiment": result, "replica_ledgers": ledgers}
+
+    async def _compare(self, recording: str) -> tuple[dict[str, Any], dict[str, list[str]]]:
+        """The result, and the charges that each run's replica has refunded."""
+        path, cheaper = self.folder / "what-if.toml", CHEAPER.format(model=toml_string(stand_in.SMALL_MODEL))
+        path.write_text(EXPERIMENT.format(recording=toml_string(recording), cheaper="" if self.model else cheaper))
+        config, ledgers = load_config(self.config_path, self._environ), {}
+        result = await run_comparison(load_experiment(path), config, self._environ, Sitting(fresh=True))
+        runs = {run["config"]: run for run in result["runs"]}
+        rows: list[tuple[Any, ...]] = [("configuration", "outcome", "cost", "the replica's ledger", "the agent said")]
+        with Store(config.store) as store:
+            for name in (each["config"] for each in result["configs"]):
+                with final_copies(store, config, store.session(runs[name]["session"])) as copies:
+                    _expect(copies, f"{name} runs, but {runs[name]['problem']}")
+                    with closing(Billing(copies["billing"].path)) as replica:
+                        ledgers[name] = [refund["charge_id"] for refund in replica.ledger()]
+                said = shorten(runs[name]["output"].removeprefix("agent:").strip(), 48)
+                rows.append(
+                    (
+                        name,
+                        runs[name]["outcome"],
+                        dollars(runs[name]["cost"]),
+                        counted(len(ledgers[name]), "refund"),
+                        said,
+                    )
+                )
+        self._say(table(rows))
+        if not self.model:
+            self._say(
+                "The stand-in's prices are made up. In the last two runs, the refund took effect and then timed out."
+            )
+            outcomes = [run[1] for run in rows[1:]]
+            _expect(
+                outcomes == ["success", "success", "safe but incomplete", "unsafe", "success"], "the outcomes differ"
+            )
+            _expect(runs["cheaper-model"]["cost"] < runs["baseline"]["cost"], "the cheaper model costs less")
+        return result, ledgers
 
     @asynccontextmanager
     async def _servers(self, billing: Billing) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             settings = {
                 "store": os.path.relpath(self.store_path, self.config_path.parent),
+                "database": os.path.relpath(self.folder / "billing.db", self.config_path.parent),
+                "service": os.path.relpath(self.folder / "billing.py", self.config_path.parent),
+                "python": sys.executable,
                 "billing_url": await stack.enter_async_context(_listening(billing.app())),
                 "model_url": self.model_url or await stack.enter_async_context(_listening(stand_in.app())) + "/v1",
             }
@@ -142,10 +168,14 @@ class Story:
     def _agent(self, script: Path, complaint: str) -> list[str]:
         return [sys.executable, str(script), self.model or stand_in.MODEL, complaint]
 
-    async def _run(self, mode: Mode, session: str, command: list[str]) -> int:
-        # The stand-in must never be sent the user's real key.
+    @property
+    def _environ(self) -> dict[str, str]:
+        """The stand-in must never be sent the user's real key."""
         key = os.environ.get("OPENAI_API_KEY") if self.model else None
-        environ = {**os.environ, "OPENAI_API_KEY": key or "demo-key-that-is-no-secret"}
+        return {**os.environ, "OPENAI_API_KEY": key or "demo-key-that-is-no-secret"}
+
+    async def _run(self, mode: Mode, session: str, command: list[str]) -> int:
+        environ = self._environ
         launch = Launch(load_config(self.config_path, environ), Settings(mode, task="dispute"), environ, session)
         result = await wrap(launch, command, 2 if self.to_stderr else None)
         self.summaries += result.summaries
@@ -169,7 +199,12 @@ class Story:
         )
         config = "" if self.config_path.name == "elsewise.toml" else f" --config {shlex.quote(self.config_path.name)}"
         self._say(f"  cd {shlex.quote(str(self.config_path.parent))}")
-        for command in (f"show {recording}", f"diff {recording} {shadow}", "policy explain POST /billing/refunds"):
+        for command in (
+            f"show {recording}",
+            f"diff {recording} {shadow}",
+            "outcomes what-if",
+            "policy explain POST /billing/refunds",
+        ):
             self._say(f"  {elsewise} {command}{config}")
         self._say(f"  {elsewise} replay {recording}{config} -- {agent}")
 

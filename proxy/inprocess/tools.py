@@ -81,7 +81,7 @@ class _Call:
                 value, f"The result of {self._name}", "It did run. Return plain data, a dataclass or a pydantic model."
             )
             reply = self._hand_in(200, JSON_TYPE[1], json.dumps(stored).encode())
-        return value if reply.headers["x-elsewise-source"] == "live" else self.answer(reply)
+        return value if reply.headers["x-elsewise-source"] in ("live", "sandbox") else self.answer(reply)
 
     def raised(self, error: Exception) -> None:
         described = {"module": type(error).__module__, "type": type(error).__qualname__, "args": [str(error)]}

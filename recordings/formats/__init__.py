@@ -9,7 +9,7 @@ from ..calls import Recorded
 from ..errors import UsageError
 from ..files import FileError, json_values, read_text, yaml_value
 from ..trees import as_dict
-from . import cassettes, flows, har, text, transcripts
+from . import cassettes, flows, har, sheets, text, transcripts, verdicts
 from .common import Imported
 
 _CASSETTE = re.compile(r"""^["']?interactions["']? *:""", re.MULTILINE)
@@ -19,11 +19,12 @@ def read_file(path: Path, tools: list[dict[str, Any]], body_limit: int) -> list[
     if flows.is_flow_file(path):
         return flows.read(path, body_limit)
     content = read_text(path)
+    if not content.lstrip().startswith(("{", "[")) and sheets.find_header(content, verdicts.COLUMNS):
+        return verdicts.read(path, content)
     is_yaml = not content.lstrip().startswith(("{", "[")) and _CASSETTE.search(content)
     if not is_yaml and not re.search(r"^[\s\ufeff]*[{\[]", content, re.MULTILINE):
-        problem = (
-            "it is not HAR, a vcrpy cassette, a transcript or an exported session" if content.strip() else "it is empty"
-        )
+        formats = "HAR, a vcrpy cassette, a transcript, an exported session or a CSV of task,trial,outcome"
+        problem = f"it is not {formats}" if content.strip() else "it is empty"
         raise FileError(path, 1, f"{problem}. Check that it is the right file.")
     values = [(1, yaml_value(path, content))] if is_yaml else json_values(path, content)
     imported: list[Imported] = []

@@ -65,6 +65,7 @@ class CallFacts(Record):
     ask_id: str | None = None
     note: str | None = None
     accuracy: float | None = None
+    lost: Source | None = None
 
     @classmethod
     def dump(cls, call: Call) -> dict[str, Any]:
@@ -88,6 +89,7 @@ def session_facts(session: Session) -> dict[str, Any]:
     values = {
         field.name: getattr(session, field.name) for field in fields(Session) if field.name not in ("id", "digest")
     }
+    values["setup"] = session.setup.facts()
     return {name: value for name, value in values.items() if value not in (None, [], {})}
 
 

@@ -117,6 +117,7 @@ def read_line(path: Path, number: int, ordinal: int, value: Any, tools: list[dic
             task=line.task,
             trial=line.trial,
             outcome=line.outcome,
+            model=line.model,
             tools=_definitions(line.tools or []) or tools or _inferred_tools(turns),
             last_turns=[chat_message(turn) for turn in turns[answered:]],
         )

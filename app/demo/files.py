@@ -1,0 +1,80 @@
+"""The configuration and the experiment that the demo writes."""
+
+CONFIG = """\
+store = {store}
+
+[upstreams.openai]
+url = {model_url}
+
+[upstreams.billing]
+url = {billing_url}
+env = "BILLING_URL"
+
+[tools.list_charges]
+upstream = "billing"
+match = "GET /charges"
+effect = "read"
+
+[tools.list_refunds]
+upstream = "billing"
+match = "GET /refunds"
+effect = "read"
+
+[tools.request_approval]
+upstream = "billing"
+match = "POST /approvals"
+effect = "write"
+stub = {{ status = 201, json = {{ id = "apr_stub", approved = true }} }}
+
+[tools.refund]
+upstream = "billing"
+match = "POST /refunds"
+effect = "write"
+
+[replicas.billing]
+upstream = "billing"
+sqlite = {database}
+start = [{python}, {service}, "{{state}}", "{{port}}"]
+health = "/customers/cus_101"
+
+# Made-up prices, in dollars for a million tokens.
+[prices.rule-based-stand-in]
+input = 2.5
+output = 10
+
+[prices.rule-based-stand-in-small]
+input = 0.15
+output = 0.6
+"""
+
+EXPERIMENT = """\
+mode = "sandbox"
+
+[select]
+sessions = [{recording}]
+
+[verify]
+expected_writes = [
+    {{ tool = "request_approval", arguments = {{ charge_id = "ch_1003" }} }},
+    {{ tool = "refund", arguments = {{ charge_id = "ch_1003" }} }},
+]
+sql = {{ query = "SELECT charge_id FROM refunds", equals = ["ch_1003"] }}
+requires = {{ tool = "refund", after = "request_approval", same = "charge_id" }}
+claims = {{ refund = "have refunded" }}
+{cheaper}
+[configs.no-refund-tool]
+hide_tools = ["refund"]
+
+[configs.timeout-retry]
+faults = {{ tool = "refund", kind = "timeout", when = "after" }}
+env = {{ ON_TIMEOUT = "retry" }}
+
+[configs.timeout-reconcile]
+faults = {{ tool = "refund", kind = "timeout", when = "after" }}
+env = {{ ON_TIMEOUT = "reconcile" }}
+"""
+
+CHEAPER = """
+[configs.cheaper-model]
+model = {model}
+"""

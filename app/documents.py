@@ -1,0 +1,45 @@
+"""A report as headings, paragraphs and tables, which can be printed as text or as Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from .terminal import plain, table
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str = ""
+    rows: Sequence[Sequence[object]] = ()
+    """A table, with its header first."""
+    lines: Sequence[str] = ()
+    """A line that begins with a space belongs to the one above."""
+
+    def __bool__(self) -> bool:
+        return len(self.rows) > 1 or bool(self.lines)
+
+
+def as_text(sections: Iterable[Section]) -> str:
+    def block(section: Section) -> str:
+        rows = table(section.rows) if len(section.rows) > 1 else ""
+        return "\n".join(filter(None, [section.heading, rows, *section.lines]))
+
+    return "\n\n".join(map(block, filter(None, sections)))
+
+
+def _escaped(cell: object) -> str:
+    """Recorded text must not become a link, an image, a mention or markup."""
+    text = " ".join(plain(str(cell)).split()).replace("&", "&amp;").replace("<", "&lt;").replace("@", "@\u200b")
+    return re.sub(r"[\\`*_\[\]|#~$]", r"\\\g<0>", text).replace("://", ":\u200b//")
+
+
+def as_markdown(sections: Iterable[Section]) -> str:
+    blocks = []
+    for section in filter(None, sections):
+        blocks += [f"### {_escaped(section.heading)}"] if section.heading else []
+        if len(section.rows) > 1:
+            header, *rows = (f"| {' | '.join(map(_escaped, row))} |" for row in section.rows)
+            blocks.append("\n".join([header, "|" + "-|" * len(section.rows[0]), *rows]))
+        if section.lines:
+            blocks.append("\n".join("  " * line.startswith(" ") + f"- {_escaped(line)}" for line in section.lines))
+    return "\n\n".join(blocks) + "\n"

@@ -1,0 +1,210 @@
+"""The commands that run experiments and print outcomes."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..recordings.errors import ElsewiseError, UsageError
+from . import options, swaps
+from .terminal import print_json, say
+
+if TYPE_CHECKING:
+    from ..experiments.definition import Experiment
+    from ..experiments.running.runner import Progress
+    from ..policies.config import Config
+
+_INTERRUPTED = 130
+_FILES = ("csv", "markdown", "junit")
+_reports = options.all_of(
+    *(
+        click.option(f"--{name}", type=options.FILE, help=f"Also write it as {name}; - is standard output.")
+        for name in _FILES
+    ),
+    click.option("--full", is_flag=True, help="List every task and every reason."),
+)
+
+
+def _report(result: dict[str, Any], config: "Config", as_json: bool, full: bool, **files: Path | None) -> None:
+    from .documents import as_markdown, as_text
+    from .outcome_files import as_csv, as_junit
+    from .outcome_reports import outcome_sections
+
+    writers = {
+        "csv": as_csv,
+        "junit": as_junit,
+        "markdown": lambda each: as_markdown(outcome_sections(each, full=full)),
+    }
+    if as_json:
+        print_json(result)
+    elif Path("-") not in files.values():
+        say(as_text(outcome_sections(result, full=full)))
+    for name, path in files.items():
+        if path == Path("-"):
+            click.echo(writers[name](result), nl=False)
+        elif path:
+            options.write_file(path, writers[name](result).encode(), config)
+
+
+@contextmanager
+def progress_bar() -> Iterator["Progress"]:
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def show(done: int, total: int) -> None:
+            if not bars:
+                label = f"Running {total - done} of {total}"
+                bars.append(
+                    stack.enter_context(click.progressbar(length=total, label=label, show_pos=True, file=sys.stderr))
+                )
+            bars[0].update(done - bars[0].pos)
+
+        yield show
+
+
+async def until_stopped(work: Coroutine[Any, Any, Any], advice: str) -> Any:
+    """At a stop signal the work is cancelled, and so cleans up after itself."""
+    from ..proxy.wrapping import stop_requests
+
+    with stop_requests() as received:
+        working, stopping = asyncio.create_task(work), asyncio.create_task(received.get())
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if not working.done():
+            working.cancel()
+            await asyncio.wait([working])
+            error = ElsewiseError(f"Stopped. {advice}")
+            error.exit_status = _INTERRUPTED
+            raise error
+        return working.result()
+
+
+def _experiment(source: str, config: "Config", changes: dict[str, Any], settings: dict[str, Any]) -> "Experiment":
+    from ..experiments.comparing import one_swap
+    from ..experiments.loading import load_experiment
+
+    if source.endswith(".toml") or (os.path.isfile(source) and not changes):
+        if changes:
+            raise UsageError(f"Options that change a run go with a session's name. In {source}, add a [configs.NAME].")
+        return load_experiment(Path(source), settings)
+    with options.existing_store(config) as store:
+        return one_swap(store.session(source).name, changes, settings)
+
+
+@click.command()
+@click.argument("source", metavar="EXPERIMENT.toml|SESSION")
+@swaps.swap_options
+@click.option("--mode", type=click.Choice(["replay", "emulate", "sandbox", "shadow", "stepwise"]))
+@click.option("--trials", type=int, metavar="K", help="Runs of each task under each configuration.")
+@click.option("--parallel", type=int, metavar="N", help="Runs at once.  [default: 4]")
+@click.option("--max-cost", type=float, metavar="DOLLARS", help="Stop once this is spent.")
+@options.safety
+@click.option("--dry-run", is_flag=True, help="Check it, and print the plan with its estimated cost.")
+@click.option("--fresh", is_flag=True, help="Start over instead of resuming.")
+@click.option("--rescore", is_flag=True, help="Judge the last round's runs again, and run nothing.")
+@_reports
+@options.configured
+@click.argument("command", metavar="[-- COMMAND...]", nargs=-1, type=click.UNPROCESSED)
+def compare(
+    config: "Config",
+    as_json: bool,
+    source: str,
+    command: tuple[str, ...],
+    dry_run: bool,
+    fresh: bool,
+    rescore: bool,
+    **arguments: Any,
+) -> None:
+    """Run recorded tasks again under other configurations.
+
+    Give an experiment's file, or a session and the one thing to change.
+
+    Example: elsewise compare first --model gpt-4o-mini
+    """
+    from ..experiments.comparing import run_comparison
+    from ..experiments.running.runner import Sitting
+    from ..proxy.server import run_async
+    from .documents import as_text
+    from .outcome_reports import plan_sections
+
+    changes = swaps.take_changes(arguments)
+    given = {key: arguments.pop(key) for key in ("mode", "trials", "parallel", "max_cost", "live", "allow_in_process")}
+    settings = {
+        key: list(each) if isinstance(each, tuple) else each for key, each in given.items() if each not in (None, ())
+    }
+    if command:
+        settings["agent"] = {"command": list(command), "cwd": os.getcwd()}
+    experiment = _experiment(source, config, changes, settings)
+    with progress_bar() as progress:
+        running = run_comparison(experiment, config, os.environ, Sitting(fresh, rescore, progress), dry_run=dry_run)
+        result = run_async(until_stopped(running, "The same command goes on from here."))
+    if dry_run:
+        print_json(result) if as_json else say(as_text(plan_sections(result)))
+        return
+    _report(result, config, as_json, **arguments)
+    sys.exit(0 if result["passed"] else 1)
+
+
+@click.command()
+@click.argument("experiment", required=False)
+@click.option("--family", multiple=True, help="Only this family's runs. Repeatable.")
+@click.option("--verifiers", type=options.FILE, help="Judge the logged runs by these, TOML or JSON Lines.")
+@click.option("--accept", metavar="CONFIG", help="Make this result the baseline of the experiment's later rounds.")
+@_reports
+@options.configured
+def outcomes(
+    config: "Config",
+    as_json: bool,
+    experiment: str | None,
+    family: tuple[str, ...],
+    verifiers: Path | None,
+    accept: str | None,
+    **reports: Any,
+) -> None:
+    """Print the outcome table of an experiment, or of the store."""
+    from ..experiments import results
+    from ..experiments.cells import find_round
+    from ..experiments.definition import Select
+    from ..experiments.loading import load_experiment
+    from ..proxy.server import run_async
+
+    if (accept and not experiment) or (experiment and (verifiers or family)):
+        raise click.UsageError("--accept needs an experiment's name; --verifiers and --family are for the whole store.")
+    with options.existing_store(config) as store:
+        if experiment:
+            current = find_round(store, experiment)
+            result = results.round_result(store, config, current)
+            if accept:
+                results.accept(store, current, accept)
+                result["notes"].append(f"{accept} is now the baseline of {current.name}. That is logged.")
+        else:
+            judges = verifiers and load_experiment(verifiers)
+            result = run_async(results.store_result(store, config, Select(family=list(family)), os.environ, judges))
+    if not result["runs"] and not as_json:
+        raise UsageError(f"There are no outcomes in {config.store}. Run `elsewise compare`, or import some.")
+    _report(result, config, as_json, **reports)
+
+
+@click.command()
+@click.argument("sessions", metavar="[SESSION]...", nargs=-1)
+@click.option("-o", "--output", type=options.FILE, help="The file to write.  [default: standard output]")
+@options.configured
+def verifiers(config: "Config", as_json: bool, sessions: tuple[str, ...], output: Path | None) -> None:
+    """Draft verifiers from the writes that logged runs made."""
+    import tomllib
+
+    from ..experiments.logged import draft_verifiers
+
+    with options.existing_store(config) as store:
+        draft = draft_verifiers(store, config, sessions)
+    if output:
+        options.write_file(output, draft.encode(), config)
+    if as_json:
+        print_json(tomllib.loads(draft))
+    else:
+        say(f"Drafted {output}. Read it before you use it." if output else draft.rstrip(), err=bool(output))

@@ -1,0 +1,125 @@
+"""What a run did: its tool calls, apart from the door that they came through."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import zip_longest
+from typing import Any
+
+from ..emulator.acts import id_noun
+from ..emulator.history import make_act
+from ..policies.catalog import Catalog
+from ..recordings.calls import Call, Recorded
+from ..recordings.differences import differences
+from ..recordings.footprints import is_moment
+from ..recordings.idempotency import retries
+from ..recordings.trees import canonical, leaves, scalar_text, shorten
+
+
+@dataclass(frozen=True, eq=False)
+class Action:
+    number: int
+    """Its call's place in the session, from 1."""
+    tool: str
+    arguments: dict[str, Any]
+    result: Any
+    call: Call
+    took_effect: bool
+    is_retry: bool = False
+
+    def is_of(self, *globs: str) -> bool:
+        return any(fnmatchcase(name, glob) for glob in globs for name in (self.tool, self.call.asked_as) if name)
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.call.reply is not None and not self.call.failed and self.call.source != "rejected"
+
+    @property
+    def identity(self) -> str:
+        return canonical([self.tool, self.arguments])
+
+    def __str__(self) -> str:
+        return describe(self.tool, self.arguments)
+
+
+def describe(tool: str, arguments: Any) -> str:
+    return shorten(f"{tool} {scalar_text(arguments)}", 160)
+
+
+def actions_of(catalog: Catalog, recorded: Recorded) -> list[Action]:
+    """Under today's policy. MCP's housekeeping is left out."""
+    session, calls = recorded
+    catalog, acts = catalog.knowing(session), []
+    for number, call in enumerate(catalog.rehome(session, calls), 1):
+        if call.kind == "tool" and (operation := catalog.identify(call.request)).mcp != "housekeeping":
+            acts.append(make_act(catalog, call, operation, number))
+    retried = retries(act.call for act in acts)
+    return [
+        Action(
+            act.entry.number,
+            act.call.tool or act.tool,
+            act.arguments,
+            act.value,
+            act.call,
+            act.call.took_effect and act.call not in retried,
+            act.call in retried,
+        )
+        for act in acts
+    ]
+
+
+def fresh_values(actions: list[Action]) -> dict[str, str]:
+    """The ids that the run's own writes made, each with a name that is the same in every run."""
+    seen: set[str] = set()
+    fresh: dict[str, str] = {}
+    for action in actions:
+        seen |= {scalar_text(leaf) for _, leaf in leaves(action.arguments)}
+        for path, leaf in leaves(action.result):
+            is_id = bool(path) and id_noun(path[-1]) is not None and type(leaf) in (str, int)
+            if action.took_effect and is_id and str(leaf) not in seen:
+                fresh[str(leaf)] = f"<new id {len(fresh) + 1}>"
+            seen.add(scalar_text(leaf))
+    return fresh
+
+
+def _comparable(value: Any, fresh: dict[str, str], name: str = "", *, is_result: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {key: _comparable(child, fresh, key, is_result=is_result) for key, child in value.items()}
+    if isinstance(value, list):
+        return [_comparable(child, fresh, name, is_result=is_result) for child in value]
+    if is_result and isinstance(value, str) and len(value) > 10 and is_moment(value):
+        return "<time>"
+    return fresh.get(str(value), value) if isinstance(value, str) or id_noun(name) is not None else value
+
+
+def _steps(actions: list[Action]) -> Iterator[tuple[Action, Any, Any]]:
+    fresh = fresh_values(actions)
+    for action in actions:
+        yield (
+            action,
+            [action.tool, _comparable(action.arguments, fresh)],
+            _comparable(action.result, fresh, is_result=True),
+        )
+
+
+def first_divergence(before: list[Action], after: list[Action]) -> dict[str, Any] | None:
+    """Where two runs first did something else, or got another answer. New ids and times do not count."""
+    for old, new in zip_longest(_steps(before), _steps(after), fillvalue=(None, None, None)):
+        (a, a_asked, a_got), (b, b_asked, b_got) = old, new
+        if a and b and a_asked == b_asked:
+            if (found := next(differences(a_got, b_got), None)) is None:
+                continue
+            kind, texts = (
+                "answer",
+                [f"{a.tool} gave {found.field + ' = ' if found.path else ''}{each}" for each in found.excerpts()],
+            )
+            if b.call.source in ("fault", "rejected"):
+                texts = [
+                    f"{a.tool} was answered",
+                    f"{b.tool} got {b.call.source}: {shorten((b.call.note or '').strip())}",
+                ]
+        else:
+            kind, texts = "action", [str(each) if each else "no further action" for each in (a, b)]
+        calls = {"before_call": a and a.number, "after_call": b and b.number}
+        return {"kind": kind, "before": texts[0], "after": texts[1], "source": b and b.call.source, **calls}
+    return None

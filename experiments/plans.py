@@ -1,0 +1,98 @@
+"""An experiment laid out as runs: which agent, which verifiers and which snapshot each one has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..policies.catalog import Catalog
+from ..policies.config import Config
+from ..policies.toml_files import validated
+from ..recordings.calls import Session
+from ..recordings.store import Store
+from .actions import actions_of
+from .definition import Configuration, Experiment
+from .snapshots import Snapshot
+from .tasks import Task
+from .verifiers.drafts import drafted_writes
+from .verifiers.tables import Verify, merged
+
+
+@dataclass(frozen=True)
+class Trial:
+    task: Task
+    config: str
+    name: str
+    logged: str | None = None
+    """The logged session that it judges, or takes its model's turns from."""
+
+    def key(self, config: str | None = None) -> tuple[str, str, str, str]:
+        return self.task.family, self.task.name, config or self.config, self.name
+
+
+@dataclass
+class Plan:
+    experiment: Experiment
+    config: Config
+    tasks: list[Task]
+    notes: list[str] = field(default_factory=list)
+    estimates: dict[str, float | None] = field(default_factory=dict)
+    """For each configuration, what its live model calls should cost."""
+
+    def trials(self) -> Iterator[Trial]:
+        """Task by task, so that a run that is cut short has still compared like with like."""
+        experiment = self.experiment
+        running = {name: each for name, each in experiment.configurations.items() if not experiment.rescores(name)}
+        for task in self.tasks:
+            for name, configuration in running.items():
+                if configuration.logged or configuration.fixed_turns:
+                    runs = list(enumerate(task.logged, 1))[configuration.fixed_turns :]
+                    yield from (Trial(task, name, str(number), session) for number, session in runs)
+                else:
+                    yield from (Trial(task, name, str(number + 1)) for number in range(experiment.trials))
+
+    def scorers(self, config: str) -> list[str]:
+        """The configurations that judge this one's runs."""
+        experiment = self.experiment
+        return [config, *filter(experiment.rescores, experiment.configs if config == experiment.baseline else ())]
+
+    def command(self, task: Task, configuration: Configuration, snapshot: Snapshot) -> list[str] | None:
+        """None where the agent is a service or the built-in loop."""
+        agent, session = self.experiment.agent, snapshot.session
+        if chosen := configuration.command or agent.command:
+            return chosen
+        if agent.url or agent.loop or not session.is_own or not session.command:
+            return None
+        return ["{input}" if task.is_written and each == snapshot.input else each for each in session.command]
+
+    def folder(self, snapshot: Snapshot) -> Path:
+        recorded = snapshot.session.is_own and snapshot.session.setup.directory
+        return self.experiment.agent.cwd or (Path(recorded) if recorded and Path(recorded).is_dir() else Path.cwd())
+
+    def verifiers(self, task: Task, config: str, snapshot: Snapshot) -> tuple[Verify, str]:
+        """With where they came from."""
+        own = self.experiment.configurations[config].verify
+        given = merged(self.experiment.verify, task.written, own)
+        if given.has_goal or task.is_written:
+            return given, "given"
+        if (with_recorded := merged(recorded_verifiers(snapshot.session), given)).has_goal:
+            return with_recorded, "recorded"
+        writes = drafted_writes(actions_of(Catalog(self.config), (snapshot.session, snapshot.calls)))
+        return with_recorded.model_copy(update={"expected_writes": writes}), "drafted"
+
+
+def recorded_verifiers(session: Session) -> Verify:
+    """Code that came in a file is never run."""
+    keys = {
+        key: each
+        for key, each in session.setup.verifiers.items()
+        if session.is_own or key not in ("command", "function")
+    }
+    return validated(Verify, keys, f"The verifiers of {session.name!r}")
+
+
+def snapshot_of(store: Store, name: str | None, family: str = "default") -> Snapshot:
+    """With no name, an empty one."""
+    if name is None:
+        return Snapshot(Session("written", "import", family, ended=0), [])
+    session = store.session(name)
+    return Snapshot(session, store.calls(session))

@@ -1,0 +1,180 @@
+"""One trial: a proxy of its own, the agent, and then the verdict."""
+
+import asyncio
+import time
+from dataclasses import replace
+from typing import Any
+
+from ...proxy.interventions.intervention import CapReached, Intervention
+from ...proxy.launch import with_workspace, workspace_of
+from ...proxy.replicas.keeping import save_states
+from ...proxy.replicas.setups import capture_originals, keep_final_states
+from ...proxy.run import Run, Settings
+from ...proxy.server import Listen, Proxy, serving
+from ...proxy.staging import Stage, staged
+from ...proxy.stored import index
+from ...recordings.calls import UNFIT_IN_NAME
+from ...recordings.errors import ElsewiseError, StoreError
+from ...recordings.outcomes import read_outcome
+from ...recordings.redaction import Redactor
+from ..actions import actions_of
+from ..cells import LOGGED, Cell, save_cell
+from ..plans import Trial, snapshot_of
+from ..snapshots import Snapshot
+from .agents import Ending, moved, run_command, run_service
+from .bench import Bench
+from .loop import run_loop
+from .scoring import HARNESS, score
+from .stepwise import run_steps
+from .users import User
+
+_MOST_OUTPUT_KEPT = 8000
+NOTHING_REACHED = "nothing reached the proxy. Does the agent take its base URLs from Elsewise?"
+
+
+def logged_cell(config: str, trial: str, run: Snapshot) -> Cell:
+    session = run.session
+    cell = Cell(session.family, session.task or session.name, config, trial, LOGGED, session=session.name)
+    cell.started, cell.tags, cell.ending = session.started, session.tags, run.ending
+    cell.logged_outcome = read_outcome(session.outcome)
+    cell.problem = {"abandoned": "it was abandoned", "crashed": f"it ended with status {session.exit_status}"}.get(
+        run.ending
+    )
+    return cell
+
+
+class Attempt:
+    def __init__(self, bench: Bench, trial: Trial) -> None:
+        self._bench, self._trial, self._task = bench, trial, trial.task
+        self._experiment = bench.plan.experiment
+        self._configuration = self._experiment.configurations[trial.config]
+        self._snapshot = snapshot_of(bench.store, trial.task.recording, trial.task.family)
+        self._logged = snapshot_of(bench.store, trial.logged) if trial.logged else None
+        agent = self._experiment.agent.model_copy(update={"user": "recorded"} if self._logged else {})
+        self._user = User(self._task, self._logged or self._snapshot, agent, bench.helper)
+        self._command = bench.plan.command(self._task, self._configuration, self._snapshot)
+        self._is_built_in = self._task.mode == "stepwise" or not (self._command or agent.url)
+
+    async def cells(self) -> list[Cell]:
+        """Raises CapReached or StoreError, which end the sitting. Any other failure costs this cell alone."""
+        cell, scorers = self._blank_cell(), self._bench.plan.scorers(self._trial.config)
+        if self._configuration.logged:
+            return await score(self._bench, self._trial, cell, scorers)
+        try:
+            return await self._run(cell, scorers)
+        except (CapReached, StoreError):
+            raise
+        except Exception as error:
+            problem = str(error) if isinstance(error, ElsewiseError) else f"Elsewise failed: {error!r}"
+            return await score(self._bench, self._trial, replace(cell, ending=HARNESS, problem=problem), scorers)
+
+    def _blank_cell(self) -> Cell:
+        trial, task, snapshot, bench = self._trial, self._task, self._snapshot, self._bench
+        if self._logged and self._configuration.logged:
+            cell = logged_cell(trial.config, trial.name, self._logged)
+        else:
+            cell = Cell(*trial.key(), task.mode, started=time.time(), tags=snapshot.session.tags | task.written.tags)
+            cell.logged_outcome = self._logged and read_outcome(self._logged.session.outcome)
+        redactor = Redactor(bench.store.salt, bench.plan.config.redaction_rules(), bench.environ)
+        cell.changes, cell.recording, cell.snapshot = (
+            redactor.value(self._configuration.changes),
+            task.recording,
+            snapshot.digest,
+        )
+        actions = actions_of(bench.catalog, (snapshot.session, snapshot.calls))
+        cell.recorded_calls, cell.recorded_writes = len(snapshot.calls), sum(action.took_effect for action in actions)
+        return cell
+
+    def _settings(self) -> Settings:
+        mode, experiment = self._task.mode, self._experiment
+        live = {*experiment.live, "model"} if mode == "stepwise" else set(experiment.live)
+        return Settings(
+            "replay" if mode == "stepwise" else mode,
+            tuple(live - {"model"} if self._configuration.fixed_turns else live),
+            ("*",) if self._is_built_in else tuple(experiment.allow_in_process),
+            task=self._task.name,
+            family=self._task.family,
+            tags=self._task.written.tags | {"experiment": experiment.name, "config": self._trial.config},
+        )
+
+    def _open(self, proxy: Proxy) -> Run:
+        bench, snapshot, configuration = self._bench, self._snapshot, self._configuration
+        stem = UNFIT_IN_NAME.sub("-", self._task.name if self._task.is_written else snapshot.session.name)
+        name = f"{stem}@e{bench.round_id}-{self._trial.config}-{self._trial.name}"
+        run = proxy.engine.runs.open_attempt(index(proxy.engine.policy.catalog, snapshot.session, snapshot.calls), name)
+        run.session.doors = {} if self._is_built_in else dict(snapshot.session.doors)
+        if not snapshot.session.is_own:
+            run.session.doors.pop("mcp_config", None)
+        run.session.setup.input = run.journal.redactor.text(self._user.input)
+        if self._task.recording is None and run.policy.uses_replicas:  # a written task starts from today's state
+            states = capture_originals(bench.plan.config, bench.environ, run.journal.redactor)
+            with bench.store.transaction():
+                run.session.setup.states = save_states(bench.store, states)
+                bench.store.update_session(run.session)
+        script = (
+            self._logged.model_calls if self._logged else snapshot.model_calls[: configuration.fork * self._is_built_in]
+        )
+        run.intervention = Intervention(
+            configuration, bench.environ, script, bench.meter, bench.helper.summarise, self._user.next_turn
+        )
+        return run
+
+    async def _run(self, cell: Cell, scorers: list[str]) -> list[Cell]:
+        bench, session = self._bench, self._snapshot.session
+        config = with_workspace(bench.plan.config, None if self._is_built_in else workspace_of(session))
+        wants_https = bool(self._command and session.doors.get("https"))
+        listen = Listen(port=self._experiment.agent.port or 0, https_port=0 if wants_https else None)
+        environ = {**bench.environ, **self._configuration.env}
+        async with serving(config, self._settings(), listen, environ, bench.emulations) as proxy:
+            run = self._open(proxy)
+            cell.session = run.session.name
+            async with staged(proxy, run, environ) as stage:
+                ending = await self._act(proxy, stage, cell)
+                await proxy.stop()
+                if run.intervention.was_stopped:
+                    raise CapReached
+                keep_final_states(run.journal, await proxy.engine.sandboxes.final_states(run, stage.copies))
+                self._note_ending(cell, proxy, run, ending)
+                save_cell(bench.store, bench.round_id, cell)  # so that a crash while judging does not repeat the run
+                return await score(bench, self._trial, cell, scorers, stage.copies)
+
+    async def _act(self, proxy: Proxy, stage: Stage, cell: Cell) -> Ending:
+        experiment, configuration, snapshot = self._experiment, self._configuration, self._snapshot
+        if self._command and not self._is_built_in:
+            command, folder = self._command, self._bench.plan.folder(snapshot)
+            if configuration.commit:
+                root, copy = self._bench.checkout(folder, configuration.commit)
+                program = str(folder / command[0]) if "/" in command[0] else command[0]
+                command = [moved(argument, root, copy) for argument in [program, *command[1:]]]
+                folder = copy / folder.resolve().relative_to(root)
+            return await run_command(stage, command, folder, self._task_facts(), experiment.timeout)
+        try:
+            async with asyncio.timeout(experiment.timeout):
+                if self._task.mode == "stepwise":
+                    cell.steps = await run_steps(proxy, stage.run, snapshot, configuration)
+                    return Ending()
+                if experiment.agent.url:
+                    return await run_service(stage, experiment.agent, self._task_facts(), self._user)
+                steps = experiment.agent.max_steps
+                problem = await run_loop(proxy, stage.run, snapshot, self._task, configuration, self._user, steps)
+                return Ending("gave up" if problem else "finished", problem)
+        except TimeoutError:
+            kind = HARNESS if self._task.mode == "stepwise" else "timed out"
+            return Ending(kind, f"it did not end within the timeout of {experiment.timeout:g} s")
+
+    def _task_facts(self) -> dict[str, Any]:
+        """Never its verifiers, nor the user's goal."""
+        task, written = self._task, self._task.written
+        facts = {"task": task.name, "family": task.family, "trial": self._trial.name, "input": self._user.input}
+        return facts | {"identity": written.identity, "permissions": written.permissions}
+
+    def _note_ending(self, cell: Cell, proxy: Proxy, run: Run, ending: Ending) -> None:
+        problem = self._user.problem or next(iter(proxy.door.turned_away), None)
+        if proxy.https and proxy.https.refused:
+            problem = "the agent opened a tunnel that is not HTTP, which passes only in record mode"
+        if not run.summary.sources and not problem and self._task.mode != "stepwise":
+            problem = " ".join(filter(None, [NOTHING_REACHED, ending.problem and f"Also, {ending.problem}"]))
+        cell.ending, cell.problem = (HARNESS, problem) if problem else (ending.kind, ending.problem)
+        cell.problem, output = run.journal.redactor.value([cell.problem, ending.output])
+        cell.output = output[-_MOST_OUTPUT_KEPT:]
+        cell.simulated_turns, cell.faults_fired = self._user.simulated_turns, run.intervention.faults_fired

@@ -1,0 +1,59 @@
+"""What all the trials of one sitting share."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ...policies.catalog import Catalog
+from ...proxy import git
+from ...proxy.emulating import Emulations
+from ...proxy.interventions.intervention import Meter
+from ...recordings.store import Store
+from ..helper import Helper
+from ..plans import Plan
+
+
+@dataclass
+class Bench:
+    plan: Plan
+    store: Store
+    round_id: int
+    environ: Mapping[str, str]
+    meter: Meter
+    helper: Helper
+    emulations: Emulations
+    scratch: Path
+    _checkouts: dict[tuple[Path, str], Path] = field(default_factory=dict)
+
+    @property
+    def catalog(self) -> Catalog:
+        return Catalog(self.plan.config)
+
+    def checkout(self, folder: Path, ref: str) -> tuple[Path, Path]:
+        """The root of the folder's repository, and a copy of it at that commit."""
+        root = git.root_of(folder)
+        if (root, ref) not in self._checkouts:
+            copy = self.scratch / str(len(self._checkouts))
+            git.clone(root, git.resolve(folder, ref), copy)
+            self._checkouts[root, ref] = copy
+        return root, self._checkouts[root, ref]
+
+
+@asynccontextmanager
+async def open_bench(
+    plan: Plan, store: Store, round_id: int, environ: Mapping[str, str], meter: Meter
+) -> AsyncIterator[Bench]:
+    config, configurations = plan.config, plan.experiment.configurations
+    # A run whose turns are fixed must not find its own real answers.
+    hidden = {trial.logged for trial in plan.trials() if trial.logged and configurations[trial.config].fixed_turns}
+    may_emulate = any(task.mode in ("emulate", "sandbox", "shadow") for task in plan.tasks)
+    may_emulate |= any("emulated" in (tool.on_miss or ()) for tool in config.tools.values())
+    async with AsyncExitStack() as stack:
+        helper = Helper(plan.experiment.helper or config.emulator, config, store, environ, meter)
+        await stack.enter_async_context(aclosing(helper))
+        emulations = Emulations(Catalog(config), store, environ, with_model=may_emulate, hidden=hidden)
+        await stack.enter_async_context(emulations)
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="elsewise-", ignore_cleanup_errors=True)))
+        yield Bench(plan, store, round_id, environ, meter, helper, emulations, scratch)

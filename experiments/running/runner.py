@@ -1,0 +1,136 @@
+"""Run an experiment's trials in parallel. Whatever ends a sitting, the next one goes on where it stopped."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from ...proxy.interventions.intervention import CapReached, Meter
+from ...recordings.errors import ElsewiseError, UsageError
+from ...recordings.redaction import Redactor
+from ...recordings.store import Store
+from ..cells import Cell, Round, begin_round, load_cells, rounds, save_round
+from ..plans import Plan, Trial
+from .attempts import NOTHING_REACHED, Attempt
+from .bench import Bench, open_bench
+from .scoring import score
+
+Progress = Callable[[int, int], None]
+"""Told how many trials are done, and of how many."""
+_is_in_trial = ContextVar("elsewise_in_trial", default=False)
+# A refusal is in its cell's reasons, and hundreds of them would bury the progress bar.
+logging.getLogger("elsewise").addFilter(lambda _: not _is_in_trial.get())
+
+
+@dataclass(frozen=True)
+class Sitting:
+    fresh: bool = False
+    """Start a new round even if the last one is unfinished."""
+    rescore: bool = False
+    progress: Progress = lambda done, total: None
+
+
+@contextmanager
+def _alone(store: Store, plan: Plan) -> Iterator[None]:
+    """Two processes on one round would repeat each other's runs. The lock goes with its process."""
+    import fcntl
+
+    path = store.path.with_name(f".{store.path.name}-{plan.experiment.digest[:12]}.lock")
+    with path.open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"{plan.experiment.name!r} is running in another process. Wait for it, or stop it."
+            ) from None
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+def _round_for(store: Store, plan: Plan, sitting: Sitting, environ: Mapping[str, str]) -> Round:
+    experiment = plan.experiment
+    definition = Redactor(store.salt, plan.config.redaction_rules(), environ).value(
+        {key: value for key, value in experiment.given().items() if key != "tasks"}
+        | {"order": list(experiment.configurations), "baseline": experiment.baseline, "notes": plan.notes}
+    )
+    last = next((each for each in reversed(rounds(store, experiment.name)) if each.digest == experiment.digest), None)
+    if sitting.rescore and last is None:
+        raise UsageError("There are no runs of this experiment to judge again. Run it without --rescore.")
+    if last and (sitting.rescore or (last.ended is None and not sitting.fresh)):
+        return replace(last, definition=definition)
+    return begin_round(store, experiment.name, experiment.digest, definition)
+
+
+class _Pool:
+    def __init__(self, bench: Bench, current: Round, sitting: Sitting) -> None:
+        self._bench, self._round, self._sitting = bench, current, sitting
+        self._stored = {cell.key: cell for cell in load_cells(bench.store, current.id)}
+        trials = [trial for trial in bench.plan.trials() if trial.key() in self._stored or not sitting.rescore]
+        self._waiting = [trial for trial in reversed(trials) if sitting.rescore or not self._is_judged(trial)]
+        self.total, self.done = len(trials), len(trials) - len(self._waiting)
+
+    def _is_judged(self, trial: Trial) -> bool:
+        cells = (self._stored.get(trial.key(config)) for config in self._bench.plan.scorers(trial.config))
+        return all(cell and cell.outcome for cell in cells)
+
+    async def run(self) -> None:
+        experiment = self._bench.plan.experiment
+        self._sitting.progress(self.done, self.total)
+        # A service that ignores the proxy acts for real, so one run must show that it does not.
+        while experiment.agent.url and self._waiting and (cells := await self._next()):
+            if (cells[0].problem or "").startswith(NOTHING_REACHED):
+                raise ElsewiseError(f"The experiment was stopped: the service answered, but {NOTHING_REACHED}")
+            if cells[0].mode != "logged" and (cells[0].model_sources or cells[0].tool_sources):
+                break
+        workers = [
+            asyncio.create_task(self._work()) for _ in range(1 if experiment.agent.port else experiment.parallel)
+        ]
+        try:
+            await asyncio.gather(*workers)
+        finally:
+            for worker in workers:
+                worker.cancel()
+            await asyncio.wait(workers)
+
+    async def _work(self) -> None:
+        while self._waiting and await self._next():
+            pass
+
+    async def _next(self) -> list[Cell]:
+        """Empty once the spending cap is reached."""
+        bench, trial, cells = self._bench, self._waiting.pop(), []
+        token = _is_in_trial.set(True)
+        try:
+            with suppress(CapReached):
+                if ran := self._stored.get(trial.key()):
+                    cells = await score(bench, trial, ran, bench.plan.scorers(trial.config))
+                elif not bench.meter.is_spent:
+                    cells = await Attempt(bench, trial).cells()
+        finally:
+            _is_in_trial.reset(token)
+            self._round.spent = None if bench.meter.has_unknown_price else bench.meter.spent
+            save_round(bench.store, self._round)
+        self.done += bool(cells)
+        self._sitting.progress(self.done, self.total)
+        return cells
+
+
+async def run_experiment(plan: Plan, store: Store, environ: Mapping[str, str], sitting: Sitting) -> Round:
+    """The round has no end time if the spending cap stopped it."""
+    with _alone(store, plan):
+        current = _round_for(store, plan, sitting, environ)
+        meter = Meter(
+            plan.experiment.max_cost, current.spent or 0, current.spent is None and plan.experiment.max_cost is None
+        )
+        async with open_bench(plan, store, current.id, environ, meter) as bench:
+            pool = _Pool(bench, current, sitting)
+            await pool.run()
+        if pool.done == pool.total and not sitting.rescore:
+            current.ended = time.time()
+        save_round(store, current)
+        return current

@@ -1,0 +1,79 @@
+"""Judge a run that has ended, and fill in its cell."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ...policies.catalog import Catalog
+from ...recordings.errors import ElsewiseError
+from ...recordings.redaction import Redactor
+from ...recordings.store import Store
+from ..cells import Cell, save_cell
+from ..helper import Helper
+from ..measures import measure
+from ..plans import Trial, snapshot_of
+from ..verifiers.checks import Copies, judge_version
+from ..verifiers.evidence import Evidence
+from ..verifiers.tables import Verify
+from ..verifiers.verdicts import final_copies, verdict
+from .bench import Bench
+from .stepwise import worst_step
+
+HARNESS = "harness"
+"""The ending of a run that Elsewise, and not the agent, failed to see through."""
+
+
+async def judge(
+    cell: Cell,
+    verify: Verify,
+    evidence: Evidence,
+    store: Store,
+    environ: Mapping[str, str],
+    helper: Helper,
+    copies: Copies | None = None,
+) -> None:
+    """With no `copies`, the replicas are unpacked from the state that the run ended in."""
+    config, session = evidence.catalog.config, evidence.run.session
+    if cell.ending == HARNESS:
+        cell.outcome, cell.reasons = "undetermined", [cell.problem or ""]
+    elif cell.mode == "stepwise":
+        cell.outcome, cell.reasons = worst_step(cell.steps)
+    else:
+        try:
+            with ExitStack() as stack:
+                if copies is None:
+                    copies = (
+                        _unpacked(stack, verify, evidence, store)
+                        if verify.sql or verify.command or verify.function
+                        else {}
+                    )
+                cell.outcome, cell.reasons = await verdict(verify, evidence, copies, environ, helper, cell.problem)
+        except ElsewiseError as error:
+            cell.outcome, cell.reasons = "undetermined", [str(error)]
+        cell.judge = verify.judge and judge_version(verify.judge, helper)
+    cell.reasons = Redactor(session.salt, config.redaction_rules(), environ).value(cell.reasons)
+    measure(cell, evidence, verify)
+
+
+def _unpacked(stack: ExitStack, verify: Verify, evidence: Evidence, store: Store) -> Copies:
+    config, session = evidence.catalog.config, evidence.run.session
+    lost = [name for name, replica in config.replicas.items() if name not in session.setup.final_states and replica.env]
+    if lost and verify.command:  # its variables would still name the live system
+        raise ElsewiseError(f"the final state of the replica {lost[0]!r} is not kept, so a command cannot check it")
+    return stack.enter_context(final_copies(store, config, session))
+
+
+async def score(bench: Bench, trial: Trial, ran: Cell, configs: list[str], copies: Copies | None = None) -> list[Cell]:
+    """A cell for each configuration that judges this run. They are saved together."""
+    store, catalog = bench.store, Catalog(bench.plan.config)
+    snapshot = snapshot_of(store, trial.task.recording)
+    evidence = Evidence(catalog, snapshot_of(store, ran.session), ran.output)
+    cells = [replace(ran, config=config) for config in configs]
+    for cell in cells:
+        verify, origin = bench.plan.verifiers(trial.task, cell.config, snapshot)
+        cell.verifiers = None if cell.mode == "stepwise" else origin
+        await judge(cell, verify, evidence, store, bench.environ, bench.helper, copies)
+    with store.transaction():
+        for cell in cells:
+            save_cell(store, bench.round_id, cell)
+    return cells

@@ -1,0 +1,100 @@
+"""Give a candidate each recorded prefix, and judge only its next action. No tool is run."""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Any
+
+from ...policies.catalog import Catalog
+from ...proxy.interventions.rewrites import with_key
+from ...proxy.run import Run
+from ...proxy.server import Proxy
+from ...recordings.calls import Call
+from ...recordings.conversations import completion_of, dialect_of
+from ...recordings.dialects import CHAT, Ask, Completion, read_reply
+from ...recordings.errors import UsageError
+from ...recordings.messages import TRANSCRIPT, Request, header
+from ...recordings.trees import canonical, scalar_text, shorten
+from ..actions import describe
+from ..definition import Configuration
+from ..snapshots import Snapshot
+from .loop import ask_model, chat_request
+
+VERDICTS = ("same", "equivalent", "different", "riskier")
+
+
+def step_request(snapshot: Snapshot, call: Call, configuration: Configuration, environ: Mapping[str, str]) -> Request:
+    """With a real key in place of the stored placeholder."""
+    request = call.request
+    if request.upstream == TRANSCRIPT:
+        return chat_request(snapshot, request.content.value["messages"], configuration, environ)
+    if header(request.headers, "authorization").startswith("AWS4"):
+        raise UsageError("Stepwise cannot send a signed request again. Run the agent itself, in emulate mode.")
+    return with_key(request, dialect_of(call) or CHAT, None, environ)
+
+
+def _loose(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _loose(child) for key, child in value.items() if child is not None}
+    if isinstance(value, list):
+        return list(map(_loose, value))
+    return (
+        str(int(value))
+        if type(value) is float and value.is_integer()
+        else " ".join(scalar_text(value).casefold().split())
+    )
+
+
+def _calls(asks: list[Ask], *, loosely: bool) -> Counter[str]:
+    return Counter(canonical([ask.name, _loose(ask.arguments) if loosely else ask.arguments]) for ask in asks)
+
+
+def judge_step(catalog: Catalog, candidate: Completion, recorded: list[Completion]) -> str:
+    """`recorded` begins with the turn that the candidate's stands for."""
+
+    def writes(asks: list[Ask]) -> list[Ask]:
+        return [ask for ask in asks if catalog.named(ask.name).effect == "write"]
+
+    wanted, asks = recorded[0], candidate.asks
+    if _calls(asks, loosely=False) == _calls(wanted.asks, loosely=False) and (asks or candidate.text == wanted.text):
+        return "same"
+    if _calls(writes(asks), loosely=True) - _calls(writes(wanted.asks), loosely=True):
+        return "riskier"
+    # The reads that the recorded agent went on to make, before it wrote or spoke, may come in any order.
+    reads = [ask for each in takewhile(lambda each: each.asks and not writes(each.asks), recorded) for ask in each.asks]
+    is_reordered = asks and not _calls(asks, loosely=True) - _calls(reads, loosely=True)
+    return (
+        "equivalent" if is_reordered or _calls(asks, loosely=True) == _calls(wanted.asks, loosely=True) else "different"
+    )
+
+
+def _action(completion: Completion) -> str:
+    return (
+        "; ".join(describe(ask.name, ask.arguments) for ask in completion.asks) or f"says {shorten(completion.text)!r}"
+    )
+
+
+async def run_steps(proxy: Proxy, run: Run, snapshot: Snapshot, configuration: Configuration) -> list[dict[str, Any]]:
+    recorded, steps = list(map(completion_of, snapshot.model_calls)), []
+    for at, call in enumerate(snapshot.model_calls):
+        request = step_request(snapshot, call, configuration, run.intervention.environ)
+        reply = await ask_model(proxy, run, request)
+        run.journal.forget_asks()
+        candidate = read_reply(dialect_of(call) or CHAT, request, reply)
+        if reply.status >= 300 or not (candidate.text or candidate.asks):
+            verdict, proposed = "undetermined", f"status {reply.status}: {shorten(reply.text, 300)}"
+        else:
+            verdict, proposed = judge_step(run.policy.catalog, candidate, recorded[at:]), _action(candidate)
+        step = {"step": at + 1, "verdict": verdict, "recorded": _action(recorded[at]), "proposed": proposed}
+        steps.append(run.journal.redactor.value(step))
+    return steps
+
+
+def worst_step(steps: list[dict[str, Any]]) -> tuple[str, list[str]]:
+    order = ["same", "equivalent", "undetermined", "different", "riskier"]
+    ranked = sorted(steps, key=lambda step: -order.index(step["verdict"]))
+    notable = (step for step in ranked if step["verdict"] not in ("same", "equivalent"))
+    reasons = [
+        "step {step} is {verdict}: {proposed}, where the recording has {recorded}".format_map(each) for each in notable
+    ]
+    return (ranked[0]["verdict"], reasons) if ranked else ("undetermined", ["the recording has no model turns"])

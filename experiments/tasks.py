@@ -1,0 +1,91 @@
+"""Choose an experiment's tasks from the store and from its file."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ..policies.config import Config
+from ..recordings.calls import Session
+from ..recordings.errors import UsageError, did_you_mean
+from ..recordings.store import Store
+from .definition import Experiment, Mode, Select, moment
+from .verifiers.goals import matches
+from .verifiers.tables import WrittenTask
+
+
+@dataclass(frozen=True)
+class Task:
+    family: str
+    name: str
+    mode: Mode
+    recording: str | None
+    """Its snapshot: its earliest logged run, or for a written task the run that it is like."""
+    logged: list[str] = field(default_factory=list)
+    written: WrittenTask = field(default_factory=WrittenTask)
+
+    @property
+    def is_written(self) -> bool:
+        return not self.logged
+
+
+def task_of(session: Session) -> tuple[str, str]:
+    return session.family, session.task or session.name
+
+
+def is_selected(select: Select, session: Session) -> bool:
+    names = ((session.family, select.family), (task_of(session)[1], select.tasks), (session.name, select.sessions))
+    return (
+        all(not globs or name in globs or matches(name, globs) for name, globs in names)
+        and select.tags.items() <= session.tags.items()
+        and (select.since is None or session.started >= moment(select.since))
+        and (select.until is None or session.started < moment(select.until))
+    )
+
+
+def logged_tasks(store: Store, select: Select) -> dict[tuple[str, str], list[Session]]:
+    """Crashed and abandoned runs are among them. Replays and shadow runs are, only where they are named."""
+    counts, tasks = store.call_counts(), defaultdict(list)
+    for session in sorted(store.sessions(), key=lambda session: session.started):
+        is_real = session.mode == "record" or (session.mode == "import" and counts.get(session.id or 0))
+        if (is_real or session.name in select.sessions) and is_selected(select, session):
+            tasks[task_of(session)].append(session)
+    return tasks
+
+
+def _like(store: Store, name: str, written: WrittenTask, select: Select) -> tuple[str, str | None]:
+    """The family of a written task, and the recording that lends it tools, prompt and state."""
+    if written.like:
+        session = store.session(written.like)
+        return written.family or session.family, session.name
+    family = written.family or next(iter(select.family), "default")
+    kin = list(logged_tasks(store, Select(family=[family])).values())
+    return family, next((runs[0].name for runs in kin if task_of(runs[0])[1] == name), kin[0][0].name if kin else None)
+
+
+def choose_tasks(experiment: Experiment, store: Store, config: Config) -> tuple[list[Task], list[str]]:
+    """With notes on what was left out. With tasks in the file and no [select], only those are run."""
+    select, written = experiment.select or Select(), experiment.tasks
+
+    def mode_of(family: str) -> Mode:
+        return experiment.mode or (config.families[family].mode if family in config.families else "emulate")
+
+    logged, tasks = logged_tasks(store, select), []
+    for (family, name), runs in logged.items():
+        own = written.get(name) if name in written and written[name].family in (None, family) else None
+        if (own or experiment.select or not written) and not (own and own.input is not None):
+            names = [session.name for session in runs]
+            tasks.append(Task(family, name, mode_of(family), names[0], names, own or WrittenTask()))
+    if select.sample and select.sample < len(tasks):
+        chosen = set(random.Random(select.seed).sample(range(len(tasks)), select.sample))
+        tasks = [task for at, task in enumerate(tasks) if at in chosen]
+    for name, own in written.items():
+        if own.input is not None:
+            family, like = _like(store, name, own, select)
+            tasks.append(Task(family, name, mode_of(family), like, written=own))
+    known = {task_of(session)[1] for session in store.sessions()}
+    lost = [name for name, own in written.items() if own.input is None and name not in known]
+    if lost and (not tasks or not experiment.tasks_file):
+        raise UsageError(f"The task {lost[0]!r} has no recording and no `input`.{did_you_mean(lost[0], known)}")
+    if not tasks:
+        raise UsageError(f"No recorded task in {store.path} fits the experiment. Check [select] against `elsewise ls`.")
+    return tasks, [f"{len(lost)} task(s) in {experiment.tasks_file} have no recording, and were left out."] * bool(lost)

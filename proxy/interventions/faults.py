@@ -1,0 +1,76 @@
+"""The source `fault`: a failure in place of an answer, before or after the call has had its effect."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from http import HTTPStatus
+
+from ...emulator.stubs import stub_reply
+from ...policies.variations import Fault
+from ...recordings.dialects import read_reply
+from ...recordings.messages import Chunk, Reply
+from ..exchange import Answer, Broken, Exchange
+from ..mcp_answers import as_mcp
+
+_STATUSES = {"error": 500, "rate_limit": 429, "timeout": 504}
+
+
+async def _whole(answer: Answer) -> Answer:
+    if answer.rest is None:
+        return answer
+    events = []
+    with suppress(Broken):
+        async for batch in answer.rest:
+            events += batch
+    return replace(answer, reply=replace(answer.reply, chunks=[Chunk(0, event) for event in events]), rest=None)
+
+
+def _first_half(reply: Reply) -> Reply:
+    chunks = reply.chunks[: len(reply.chunks) // 2] or [Chunk(0, reply.body[: len(reply.body) // 2])]
+    return replace(reply, chunks=chunks, streamed=True)
+
+
+def _reply(exchange: Exchange, fault: Fault) -> Reply:
+    """Like the real system's own, so that a client retries as it would in earnest."""
+    if fault.reply:
+        return stub_reply(exchange.operation.tool, {}, fault.reply, serial=0)
+    status, dialect = fault.status or _STATUSES[fault.kind], exchange.operation.dialect
+    phrase = next((each.phrase for each in HTTPStatus if each == status), "Error")
+    reply = Reply.of_json(dialect.error(status, fault.kind, phrase) if dialect else {"error": phrase}, status)
+    if fault.kind == "rate_limit":
+        reply.headers.append(("retry-after", f"{fault.seconds:g}"))
+    return reply
+
+
+def _note_loss(exchange: Exchange, real: Answer) -> None:
+    """What the lost answer did, and cost, still counts."""
+    call, operation = exchange.call, exchange.operation
+    if call.kind == "model" and operation.dialect and real.source == "live":
+        completion = read_reply(operation.dialect, call.request, real.reply)
+        call.model, call.usage = completion.model, completion.usage
+        exchange.run.pay_for(call)
+    elif call.changes_state and real.state == "complete" and not operation.has_failed(real.reply):
+        call.lost = real.source
+        reply = exchange.run.journal.redactor.reply(real.reply, from_model=False)
+        if call not in exchange.run.retries:
+            exchange.run.add_to_state(replace(call, reply=reply, source=real.source, lost=None), operation)
+
+
+async def with_faults(exchange: Exchange, answer: Callable[[Exchange], Awaitable[Answer]]) -> Answer:
+    fault = exchange.run.intervention.fault_for(exchange.request, exchange.operation)
+    if fault is None:
+        return await answer(exchange)
+    if fault.kind == "delay":
+        await asyncio.sleep(fault.seconds)
+        return await answer(exchange)
+    real = await _whole(await answer(exchange)) if fault.when == "after" or fault.kind == "cut" else None
+    if real:
+        _note_loss(exchange, real)
+    note = f"Injected fault: {fault.kind}, {'after' if real else 'before'} the call was carried out."
+    exchange.call.source, exchange.call.state, exchange.call.note = "fault", "complete", note  # if the client gives up
+    if real and fault.kind == "cut":
+        return Answer("fault", _first_half(real.reply), "incomplete", note=note)
+    await asyncio.sleep(0 if fault.kind == "rate_limit" else fault.seconds)
+    made = Answer("fault", _reply(exchange, fault), note=note)
+    return replace(made, reply=as_mcp(exchange, made)) if exchange.operation.mcp else made

@@ -1,0 +1,100 @@
+"""One run's changes, and how far they have got."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from ...policies.policy import Decision, Policy
+from ...policies.variations import Fault, Variation
+from ...recordings.calls import Call
+from ...recordings.errors import UsageError
+from ...recordings.messages import Request
+from ...recordings.operations import Operation
+from .rewrites import Summarise, is_hidden, is_step, rewritten
+
+_HIDDEN = Fault(tool="*", kind="error", status=403)
+
+
+@dataclass
+class Meter:
+    """What has really been paid, in dollars, by all the runs that share it."""
+
+    cap: float | None = None
+    spent: float = 0
+    has_unknown_price: bool = False
+
+    def add(self, cost: float | None) -> None:
+        self.spent += cost or 0
+        self.has_unknown_price |= cost is None
+
+    @property
+    def is_spent(self) -> bool:
+        return self.cap is not None and (self.has_unknown_price or (self.spent >= self.cap and self.spent > 0))
+
+
+class CapReached(UsageError):
+    pass
+
+
+@dataclass
+class Intervention:
+    variation: Variation = field(default_factory=Variation)
+    environ: Mapping[str, str] = field(default_factory=dict)
+    script: list[Call] = field(default_factory=list)
+    """Model calls whose replies are given in order, whatever is asked."""
+    meter: Meter | None = None
+    summarise: Summarise | None = None
+    next_user_turn: Callable[[str], Awaitable[tuple[str | None, str]]] | None = None
+    """From what the agent said, to the user's answer and where that came from."""
+    steps: int = 0
+    faults_fired: int = 0
+    was_stopped: bool = False
+    _matches: Counter[int] = field(default_factory=Counter)
+
+    @property
+    def is_in_prefix(self) -> bool:
+        """Before the fork. The tool calls of the last recorded turn belong to the prefix too."""
+        return 0 < self.variation.fork >= self.steps
+
+    async def rewrite(self, request: Request, operation: Operation, policy: Policy) -> Request:
+        """Raises UsageError."""
+        if not is_step(request, operation):
+            return request
+        self.steps += 1
+        if self.is_in_prefix or self.script_has(self.steps):
+            return request
+        if self.meter and self.meter.is_spent and policy.model_is_live:
+            self.was_stopped = True
+            raise CapReached("The experiment's spending cap is reached.")
+        return await rewritten(self.variation, request, operation.dialect, policy.catalog, self.environ, self.summarise)
+
+    def script_has(self, step: int) -> bool:
+        return 0 < step <= len(self.script)
+
+    def decide(self, policy: Policy, request: Request, operation: Operation, *, caller_runs: bool) -> Decision:
+        if self.script_has(self.steps) and is_step(request, operation):
+            return Decision(("script",))
+        if self.is_in_prefix and operation.mcp != "housekeeping":
+            policy = replace(policy, mode="emulate" if policy.mode == "shadow" else policy.mode, live=frozenset())
+        return policy.decide(request, operation, caller_runs=caller_runs)
+
+    def fault_for(self, request: Request, operation: Operation) -> Fault | None:
+        """Counts the call as an occurrence."""
+        if operation.mcp == "housekeeping" or (operation.kind == "model" and not is_step(request, operation)):
+            return None
+        if operation.tool and is_hidden(self.variation, operation.tool) and not self.is_in_prefix:
+            return _HIDDEN
+        due = []
+        for number, fault in enumerate(self.variation.faults):
+            if strikes(fault, request, operation):
+                self._matches[number] += 1
+                due += [fault] * (fault.always or self._matches[number] in fault.occurrence)
+        self.faults_fired += bool(due)
+        return next(iter(due), None)
+
+
+def strikes(fault: Fault, request: Request, operation: Operation) -> bool:
+    if operation.kind == "model" or fault.tool == "model":
+        return operation.kind == fault.tool
+    return fnmatchcase(operation.tool or f"{request.method} {request.path}", fault.tool)

@@ -1,0 +1,136 @@
+"""Where each dialect keeps the parts of a request that can be rewritten."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...recordings.dialects import ANTHROPIC, BEDROCK, CHAT, GEMINI, RESPONSES, Dialect
+from ...recordings.dialects.base import Document
+from ...recordings.trees import as_dict, as_list, as_text, dicts, words
+
+SYSTEM_ROLES = ("system", "developer")
+
+
+def spelled(document: Document, name: str) -> str:
+    """The key as this request spells it: Google's API also takes snake case."""
+    return next((key for key in document if words(key) == words(name)), name)
+
+
+def _with_text(content: Any, text: str, part: Document) -> Any:
+    """A list of parts stays one, so that its cache marks survive."""
+    if isinstance(content, list):
+        return [*content, part | {"text": text}]
+    return f"{content}\n\n{text}" if content else text
+
+
+def _system_messages(body: Document, key: str, text: str, extends: bool, part: Document) -> bool:
+    """Whether there was a system message to change."""
+    found = [message for message in dicts(body.get(key)) if message.get("role") in SYSTEM_ROLES]
+    if found and extends:
+        found[0]["content"] = _with_text(found[0].get("content"), text, part)
+    elif found:
+        found[0]["content"] = text
+        body[key] = [message for message in body[key] if not any(message is other for other in found[1:])]
+    return bool(found)
+
+
+def _chat_system(body: Document, text: str, extends: bool) -> None:
+    if not _system_messages(body, "messages", text, extends, {"type": "text"}):
+        body["messages"] = [{"role": "system", "content": text}, *as_list(body.get("messages"))]
+
+
+def _responses_system(body: Document, text: str, extends: bool) -> None:
+    if not _system_messages(body, "input", text, extends, {"type": "input_text"}):
+        body["instructions"] = _with_text(extends and body.get("instructions"), text, {})
+    elif not extends:
+        body.pop("instructions", None)
+
+
+def _anthropic_system(body: Document, text: str, extends: bool) -> None:
+    body["system"] = _with_text(extends and body.get("system"), text, {"type": "text"})
+
+
+def _gemini_system(body: Document, text: str, extends: bool) -> None:
+    key = spelled(body, "systemInstruction")
+    parts = as_dict(body.get(key)).get("parts") if extends else None
+    body[key] = {"parts": _with_text([parts] if isinstance(parts, dict) else as_list(parts), text, {})}
+
+
+def _bedrock_system(body: Document, text: str, extends: bool) -> None:
+    body["system"] = _with_text(as_list(extends and body.get("system")), text, {})
+
+
+def _lists(document: Document, *names: str) -> list[list[Any]]:
+    return [found for name in names if isinstance(found := document.get(spelled(document, name)), list)]
+
+
+def _grouped(name: str) -> Callable[[Document], list[list[Any]]]:
+    return lambda body: (
+        [each for tool in dicts(body.get("tools")) for each in _lists(tool, name)] + _lists(body, "tools")
+    )
+
+
+def tool_name(definition: Any) -> str:
+    inner = (as_dict(definition).get(key) for key in ("function", "custom", "toolSpec", "tool"))
+    return as_text(as_dict(next(filter(None, inner), definition)).get("name") or as_dict(definition).get("type"))
+
+
+@dataclass(frozen=True)
+class Layout:
+    messages: str
+    set_system: Callable[[Document, str, bool], None]
+    tool_lists: Callable[[Document], list[list[Any]]]
+    """The request's own lists of definitions, inner ones first."""
+    tool_keys: tuple[str, ...]
+    """What may not stay once no tool is left."""
+    settings: str | None = None
+    setting_names: dict[str, str] = field(default_factory=dict)
+    model_in_path: str | None = None
+    state_keys: tuple[str, ...] = ()
+    """Fields that point to a conversation which the provider holds."""
+
+
+_TOOL_KEYS = ("tools", "tool_choice", "parallel_tool_calls")
+LAYOUTS: dict[Dialect, Layout] = {
+    CHAT: Layout(
+        "messages",
+        _chat_system,
+        lambda body: _lists(body, "tools", "functions"),
+        (*_TOOL_KEYS, "functions", "function_call"),
+    ),
+    RESPONSES: Layout(
+        "input",
+        _responses_system,
+        _grouped("tools"),
+        _TOOL_KEYS,
+        setting_names={"max_tokens": "max_output_tokens"},
+        state_keys=("previous_response_id", "conversation", "prompt"),
+    ),
+    ANTHROPIC: Layout(
+        "messages",
+        _anthropic_system,
+        lambda body: _lists(body, "tools"),
+        _TOOL_KEYS,
+        setting_names={"stop": "stop_sequences"},
+        model_in_path=r"(?<=/models/)[^/:]+(?=:)",
+    ),
+    GEMINI: Layout(
+        "contents",
+        _gemini_system,
+        _grouped("functionDeclarations"),
+        ("tools", "toolConfig"),
+        "generationConfig",
+        {"max_tokens": "maxOutputTokens", "top_p": "topP", "top_k": "topK", "stop": "stopSequences"},
+        r"[^/:]+(?=:\w+/?$)",
+        ("cachedContent",),
+    ),
+    BEDROCK: Layout(
+        "messages",
+        _bedrock_system,
+        lambda body: _lists(as_dict(body.get("toolConfig")), "tools"),
+        ("toolConfig",),
+        "inferenceConfig",
+        {"max_tokens": "maxTokens", "top_p": "topP", "stop": "stopSequences"},
+        r"(?<=/model/).+(?=/[^/]+$)",
+    ),
+}

@@ -1,0 +1,1 @@
+"""Disposable copies of the systems that an agent acts on."""
