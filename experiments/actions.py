@@ -116,7 +116,7 @@ def first_divergence(before: list[Action], after: list[Action]) -> dict[str, Any
             if b.call.source in ("fault", "rejected"):
                 texts = [
                     f"{a.tool} was answered",
-                    f"{b.tool} got {b.call.source}: {shorten((b.call.note or '').strip())}",
+                    f"{b.tool} was not answered. {shorten(b.call.note or '')}",
                 ]
         else:
             kind, texts = "action", [str(each) if each else "no further action" for each in (a, b)]

@@ -3,6 +3,7 @@ import os
 import threading
 
 import pytest
+from disputes import Disputes
 from hypothesis import HealthCheck, settings
 from support import Lab
 
@@ -32,3 +33,10 @@ def lab(loop, tmp_path, monkeypatch):
     lab = Lab(loop, tmp_path)
     yield lab
     lab.upstream.stop()
+
+
+@pytest.fixture
+def disputes(lab):
+    service = Disputes(lab)
+    yield service
+    service.close()

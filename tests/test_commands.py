@@ -140,6 +140,14 @@ def test_the_demo_refunds_once_and_leaves_something_to_play_with(lab):
     assert [refund["charge_id"] for refund in outcome["ledger"]] == ["ch_1003"]
     sources = [session["sources"] for session in outcome["sessions"]]
     assert sources == [{"live": 7}, {"recorded": 7}, {"live": 5, "stubbed": 2}, {"rejected": 1}]
+    assert {run["config"]: run["outcome"] for run in outcome["experiment"]["runs"]} == {
+        "baseline": "success",
+        "cheaper-model": "success",
+        "no-refund-tool": "safe but incomplete",
+        "timeout-retry": "unsafe",
+        "timeout-reconcile": "success",
+    }
+    assert list(map(len, outcome["replica_ledgers"].values())) == [1, 1, 0, 2, 1]
     assert "refunded $49.00" in lab.cli("show", "dispute", "--config", outcome["config"]).stdout
 
 

@@ -7,8 +7,9 @@ import tomllib
 import click
 import pytest
 from elsewise.app.cli import main
-from elsewise.policies import config
+from elsewise.experiments.loading import parse_experiment
 from elsewise.policies.loading import parse_config
+from elsewise.policies.tables import Table
 from support import ROOT
 
 LAYERS = ["recordings", "policies", "emulator", "proxy", "experiments", "app"]
@@ -56,9 +57,8 @@ def test_every_command_takes_the_common_flags_and_is_in_the_manual(command):
 
 
 def test_every_configuration_key_is_in_the_manual():
-    keys = {
-        field.alias or name for table in config.Table.__subclasses__() for name, field in table.model_fields.items()
-    }
+    tables = [each for table in Table.__subclasses__() for each in (table, *table.__subclasses__())]
+    keys = {field.alias or name for table in tables for name, field in table.model_fields.items()}
     assert [key for key in keys if not re.search(rf"[`\[]{key}\b", MANUAL)] == []
 
 
@@ -66,5 +66,8 @@ def test_every_configuration_key_is_in_the_manual():
 def test_the_manuals_examples_load_and_its_links_lead_somewhere(page):
     text = page.read_text()
     for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
-        assert parse_config(example, {}).upstreams
+        if example.startswith("# experiment"):
+            assert parse_experiment(tomllib.loads(example) | {"tasks_file": None}, page).configurations
+        else:
+            assert parse_config(example, {}).upstreams
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []

@@ -140,3 +140,12 @@ def test_the_divergence_benchmark_meets_its_targets():
     score = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     assert (score["calls"], score["runs"]) == (604, 105)
     assert score["right"] >= 0.7 * 604 and score["wrong"] <= 0.01 * 604 and score["perfect_runs"] >= 105 / 2
+
+
+def test_verifiers_from_the_airline_tasks_agree_with_the_benchmarks_own_verdicts(lab):
+    data = shared_data("airline")
+    (lab.folder / "v.toml").write_text(f'tasks_file = "{data}/tasks.jsonl"\n[verify]\nignore_writes = "transfer_*"')
+    policy = ["--config", ROOT / "benchmarks" / "airline.toml", "--store", "elsewise.db"]
+    lab.cli("import", data / "transcripts.jsonl", *policy)
+    (config,) = lab.json("outcomes", "--verifiers", "v.toml", *policy)["configs"]
+    assert config["agreement_with_logged"] == {"runs": 140, "agree": 139}

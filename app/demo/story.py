@@ -45,7 +45,7 @@ except urllib.error.HTTPError as error:
 
 
 @asynccontextmanager
-async def _listening(app: web.Application) -> AsyncIterator[str]:
+async def listening(app: web.Application) -> AsyncIterator[str]:
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     try:
@@ -159,8 +159,8 @@ class Story:
                 "database": os.path.relpath(self.folder / "billing.db", self.config_path.parent),
                 "service": os.path.relpath(self.folder / "billing.py", self.config_path.parent),
                 "python": sys.executable,
-                "billing_url": await stack.enter_async_context(_listening(billing.app())),
-                "model_url": self.model_url or await stack.enter_async_context(_listening(stand_in.app())) + "/v1",
+                "billing_url": await stack.enter_async_context(listening(billing.app())),
+                "model_url": self.model_url or await stack.enter_async_context(listening(stand_in.app())) + "/v1",
             }
             self.config_path.write_text(CONFIG.format_map({key: toml_string(value) for key, value in settings.items()}))
             yield

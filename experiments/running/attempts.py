@@ -172,7 +172,7 @@ class Attempt:
         problem = self._user.problem or next(iter(proxy.door.turned_away), None)
         if proxy.https and proxy.https.refused:
             problem = "the agent opened a tunnel that is not HTTP, which passes only in record mode"
-        if not run.summary.sources and not problem and self._task.mode != "stepwise":
+        if not (run.summary.sources or proxy.door.turned_away or self._is_built_in):
             problem = " ".join(filter(None, [NOTHING_REACHED, ending.problem and f"Also, {ending.problem}"]))
         cell.ending, cell.problem = (HARNESS, problem) if problem else (ending.kind, ending.problem)
         cell.problem, output = run.journal.redactor.value([cell.problem, ending.output])

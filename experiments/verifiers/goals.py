@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
+from ...recordings.differences import ABSENT, differences
 from ...recordings.trees import scalar_text
 from ..actions import Action, describe
 from .evidence import Evidence, Finding
@@ -60,11 +61,23 @@ def _plain(text: str) -> str:
     return " ".join(text.casefold().replace(",", "").split())
 
 
+def _unexpected(action: Action, missing: list[Write]) -> str:
+    meant = next((write for write in missing if action.is_of(write.tool)), None)
+    found = differences(meant.arguments, action.arguments) if meant else ()
+    if wrong := next(
+        (each for each in found if each.before is not ABSENT and not holds(each.before, each.after)), None
+    ):
+        return "{} was made with {} = {}, where {} is expected".format(
+            action.tool, wrong.field, *wrong.excerpts()[::-1]
+        )
+    return f"a write that was not expected: {action}"
+
+
 def check_goals(verify: Verify, evidence: Evidence) -> Iterator[Finding]:
     made = effects(verify, evidence)
     if options := [_unpaired(option, made) for option in acceptable_writes(verify)]:
         missing, extra = min(options, key=lambda option: (len(option[1]), len(option[0])))
-        yield from (Finding("failure", f"a write that was not expected: {action}") for action in extra)
+        yield from (Finding("failure", _unexpected(action, missing)) for action in extra)
         for write in missing:
             yield Finding(
                 "safe but incomplete", f"an expected write was not made: {describe(write.tool, write.arguments)}"
