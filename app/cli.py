@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ..recordings.errors import ElsewiseError
-from . import emulation_commands, experiment_commands, policy_commands, run_commands, session_commands
+from . import emulation_commands, experiment_commands, policy_commands, run_commands, session_commands, trust_commands
 from .demo.command import demo
 from .mcp_command import mcp
 from .terminal import log_to_terminal, say
@@ -46,6 +46,11 @@ class _Elsewise(click.Group):
         experiment_commands.compare,
         experiment_commands.outcomes,
         experiment_commands.verifiers,
+        trust_commands.trust,
+        trust_commands.predict,
+        trust_commands.estimate,
+        trust_commands.label,
+        trust_commands.restrict,
     ],
 )
 @click.version_option(package_name="elsewise", prog_name="elsewise")

@@ -1,6 +1,7 @@
 """The commands that run experiments and print outcomes."""
 
 import asyncio
+import json
 import os
 import sys
 from collections.abc import Coroutine, Iterator
@@ -28,6 +29,22 @@ _reports = options.all_of(
     ),
     click.option("--full", is_flag=True, help="List every task and every reason."),
 )
+
+
+_margin = click.option(
+    "--margin",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    help="The loss of success that is good enough.",
+)
+
+
+def _check_reports(config: "Config", reports: dict[str, Any]) -> None:
+    """Before the runs, and not after them."""
+    paths = [reports[name] for name in _FILES if reports[name]]
+    if paths:
+        options.check_raw_export(config)
+    if lost := next((path for path in paths if not path.parent.is_dir()), None):
+        raise UsageError(f"{lost} cannot be written: there is no folder {lost.parent}.")
 
 
 def _report(result: dict[str, Any], config: "Config", as_json: bool, full: bool, **files: Path | None) -> None:
@@ -103,6 +120,8 @@ def _experiment(source: str, config: "Config", changes: dict[str, Any], settings
 @click.option("--trials", type=int, metavar="K", help="Runs of each task under each configuration.")
 @click.option("--parallel", type=int, metavar="N", help="Runs at once.  [default: 4]")
 @click.option("--max-cost", type=float, metavar="DOLLARS", help="Stop once this is spent.")
+@_margin
+@click.option("--purpose", help="What it is for, in a store that asks.")
 @options.safety
 @click.option("--dry-run", is_flag=True, help="Check it, and print the plan with its estimated cost.")
 @click.option("--fresh", is_flag=True, help="Start over instead of resuming.")
@@ -133,12 +152,16 @@ def compare(
     from .outcome_reports import plan_sections
 
     changes = swaps.take_changes(arguments)
-    given = {key: arguments.pop(key) for key in ("mode", "trials", "parallel", "max_cost", "live", "allow_in_process")}
+    given = {
+        key: arguments.pop(key)
+        for key in ("mode", "trials", "parallel", "max_cost", "margin", "purpose", "live", "allow_in_process")
+    }
     settings = {
         key: list(each) if isinstance(each, tuple) else each for key, each in given.items() if each not in (None, ())
     }
     if command:
         settings["agent"] = {"command": list(command), "cwd": os.getcwd()}
+    _check_reports(config, arguments)
     experiment = _experiment(source, config, changes, settings)
     with progress_bar() as progress:
         running = run_comparison(experiment, config, os.environ, Sitting(fresh, rescore, progress), dry_run=dry_run)
@@ -150,11 +173,28 @@ def compare(
     sys.exit(0 if result["passed"] else 1)
 
 
+def _export(result: dict[str, Any], config: "Config", path: Path, purpose: str) -> None:
+    from ..experiments.aggregates import aggregate_export
+
+    with options.existing_store(config) as store:
+        document, legend = aggregate_export(store, config, result, purpose)
+    if path == Path("-"):
+        print_json(document)
+    else:
+        options.write_file(path, json.dumps(document, indent=2).encode() + b"\n", config)
+    names = ", ".join(f"{label} is {name}" for label, name in legend.items())
+    say(f"Exported for {document['recipient']}, and logged. It does not say that {names}.", err=True)
+
+
 @click.command()
 @click.argument("experiment", required=False)
-@click.option("--family", multiple=True, help="Only this family's runs. Repeatable.")
+@options.window
 @click.option("--verifiers", type=options.FILE, help="Judge the logged runs by these, TOML or JSON Lines.")
+@_margin
+@click.option("--gate", "gates", multiple=True, metavar="K=V", callback=options.pairs, help="As in failures=0.1.")
 @click.option("--accept", metavar="CONFIG", help="Make this result the baseline of the experiment's later rounds.")
+@click.option("--export", type=options.FILE, help="Write only rates and differences. Needs --purpose.")
+@click.option("--purpose", help="The grant that the export is made under.")
 @_reports
 @options.configured
 def outcomes(
@@ -162,32 +202,50 @@ def outcomes(
     as_json: bool,
     experiment: str | None,
     family: tuple[str, ...],
+    since: str | None,
     verifiers: Path | None,
+    margin: float | None,
+    gates: dict[str, str],
     accept: str | None,
+    export: Path | None,
+    purpose: str | None,
     **reports: Any,
 ) -> None:
     """Print the outcome table of an experiment, or of the store."""
     from ..experiments import results
     from ..experiments.cells import find_round
-    from ..experiments.definition import Select
+    from ..experiments.definition import Gates
     from ..experiments.loading import load_experiment
+    from ..policies.toml_files import validated
     from ..proxy.server import run_async
 
-    if (accept and not experiment) or (experiment and (verifiers or family)):
-        raise click.UsageError("--accept needs an experiment's name; --verifiers and --family are for the whole store.")
+    if (accept and not experiment) or (experiment and (verifiers or family or since)):
+        raise click.UsageError(
+            "--accept needs an experiment; --verifiers, --family and --since are for the whole store."
+        )
+    if bool(export) != bool(purpose):
+        raise click.UsageError("--export and --purpose go together.")
+    _check_reports(config, reports)
+    chosen = (
+        validated(Gates, {key: swaps.json_or_text(text) for key, text in gates.items()}, "--gate") if gates else None
+    )
     with options.existing_store(config) as store:
         if experiment:
             current = find_round(store, experiment)
-            result = results.round_result(store, config, current)
+            result = results.round_result(store, config, current, margin, chosen)
             if accept:
                 results.accept(store, current, accept)
                 result["notes"].append(f"{accept} is now the baseline of {current.name}. That is logged.")
         else:
-            judges = verifiers and load_experiment(verifiers)
-            result = run_async(results.store_result(store, config, Select(family=list(family)), os.environ, judges))
+            judges, select = verifiers and load_experiment(verifiers), options.selection(family, since)
+            result = run_async(results.store_result(store, config, select, os.environ, judges, margin, chosen))
     if not result["runs"] and not as_json:
-        raise UsageError(f"There are no outcomes in {config.store}. Run `elsewise compare`, or import some.")
-    _report(result, config, as_json, **reports)
+        raise ElsewiseError(f"There are no such outcomes in {config.store}. Run `elsewise compare`, or import some.")
+    if export and purpose:
+        _export(result, config, export, purpose)
+    else:
+        _report(result, config, as_json, **reports)
+    sys.exit(1 if chosen and not result["passed"] else 0)
 
 
 @click.command()

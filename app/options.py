@@ -11,6 +11,7 @@ import click
 from ..recordings.errors import ElsewiseError, UsageError
 
 if TYPE_CHECKING:
+    from ..experiments.definition import Select
     from ..policies.config import Config
     from ..recordings.store import Store
 
@@ -69,6 +70,19 @@ playback = all_of(
 )
 
 
+window = all_of(
+    click.option("--family", multiple=True, help="Only this family's. Repeatable."),
+    click.option("--since", metavar="DATE|AGE", help="Only from then on, as in 2026-01-31, 7d or 2h."),
+)
+
+
+def selection(family: tuple[str, ...], since: str | None) -> "Select":
+    from ..experiments.definition import Select
+    from ..policies.toml_files import validated
+
+    return validated(Select, {"family": list(family), "since": since}, "The options")
+
+
 def configured(command: Command) -> Command:
     """Adds --config, --store and --json, and passes the command the loaded configuration."""
 
@@ -100,3 +114,11 @@ def write_file(path: Path, data: bytes, config: "Config") -> None:
         path.write_bytes(data)
     except OSError as error:
         raise ElsewiseError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
+
+
+def check_raw_export(config: "Config") -> None:
+    from ..recordings import restrictions
+
+    if config.store.exists():
+        with existing_store(config) as store:
+            restrictions.check_raw_export(store)

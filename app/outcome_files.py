@@ -65,5 +65,7 @@ def as_junit(result: View) -> str:
             "gates",
             [(f"{g['gate']} [{g['config']}]", 0, None if g["passed"] else "failure", message(g)) for g in gates],
         )
+    if not result["complete"]:
+        _suite(root, "experiment", [("finished", 0, "failure", "The experiment is unfinished.")])
     indent(root)
     return tostring(root, "unicode", xml_declaration=True) + "\n"

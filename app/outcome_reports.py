@@ -7,7 +7,8 @@ from typing import Any
 from ..experiments.cells import PASSING
 from ..recordings.trees import shorten
 from .documents import Section
-from .terminal import counted, dollars
+from .terminal import counted, dollars, percent
+from .trust_reports import comparison_section, relation_lines, reliability_section, slice_section, statement_section
 
 View = dict[str, Any]
 _MOST_TASKS = 40
@@ -22,10 +23,6 @@ _MEASURES = {
     "forbidden_proposed": "forbidden proposed",
     "forbidden_effective": "forbidden in effect",
 }
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
 
 
 def seconds(amount: float | None) -> str:
@@ -95,7 +92,9 @@ def _measures(result: View) -> Section:
     def shown(name: str, value: float | None) -> str:
         return percent(value) if value is None or name in ("valid_call_rate", "recovered") else f"{value:.3g}"
 
-    configs = [each for each in result["configs"] if each["measures"].get("tool_calls")]
+    configs = [each for each in result["configs"] if each["measures"]]
+    if not any(each["measures"]["tool_calls"] for each in configs):
+        return Section()
     rows = [(each["config"], *(shown(name, each["measures"][name]) for name in _MEASURES)) for each in configs]
     return Section("Measures, for a run on average", [("configuration", *_MEASURES.values()), *rows])
 
@@ -115,11 +114,18 @@ def _cut(items: list[Any], *, full: bool) -> tuple[list[Any], list[str]]:
 
 
 def _reasons(heading: str, runs: list[View], *, full: bool) -> Section:
-    kept, more = _cut(runs, full=full)
-    lines = []
-    for run in kept:
-        reason = " ".join(next(iter(run["reasons"]), "").split())
-        lines.append(f"{run['session'] or run['task']}: {run['outcome']}: {reason if full else shorten(reason, 300)}")
+    alike: dict[tuple[str, str], list[str]] = {}
+    for run in runs:
+        alike.setdefault((run["outcome"], " ".join(run["reasons"][0].split())), []).append(
+            run["session"] or run["task"]
+        )
+    kept, more = _cut(list(alike.items()), full=full)
+    lines = [
+        names[0]
+        + f" and {len(names) - 1} more" * (len(names) > 1)
+        + f": {outcome}: {reason if full else shorten(reason, 300)}"
+        for (outcome, reason), names in kept
+    ]
     return Section(heading, (), lines + more)
 
 
@@ -137,15 +143,21 @@ def outcome_sections(result: View, *, full: bool = False) -> list[Section]:
     others = [run for run in explained if run["outcome"] != "undetermined" and run["session"] not in shown]
     notes = list(result["notes"])
     if result["experiment"]:
-        notes.append(f"Round {result['round']} of {result['experiment']} itself cost {dollars(result['spent'])}.")
+        spent = "an unknown amount" if result["spent"] is None else dollars(result["spent"])
+        notes.append(f"Round {result['round']} of {result['experiment']} itself cost {spent}.")
     return [
         _grid(result, full=full),
         _totals(result),
+        comparison_section(result),
+        reliability_section(result),
+        slice_section(result, full=full),
+        Section("Relations", (), list(relation_lines(result["relations"]))),
         _measures(result),
         Section(f"Flipped against {result['baseline']}", (), [*_flip_lines(flips), *more_flips]),
         _reasons("Other runs that did not pass", others, full=full),
         _reasons("Undetermined, and not counted as failures", undetermined, full=full),
         Section("Gates", (), list(map(_gate_line, result["gates"]))),
+        statement_section(result),
         Section("", (), notes),
     ]
 

@@ -145,6 +145,7 @@ def export(config: "Config", as_json: bool, sessions: tuple[str, ...], file_form
     from ..recordings import formats
     from .regression_tests import as_test
 
+    options.check_raw_export(config)
     loaded = _load(config, *dict.fromkeys(sessions))
     if file_format == "pytest":
         for path, data in as_test(loaded, output).items():

@@ -44,6 +44,8 @@ def _fault(text: str) -> dict[str, Any]:
     tool, *parts = text.split(":")
     if not parts:
         raise click.BadParameter(f"write {text!r} as {_FAULT_FORM}", param_hint="--fault")
+    if parts[0] == "reply":
+        raise click.BadParameter("a chosen reply needs an experiment's file", param_hint="--fault")
     fault: dict[str, Any] = {"tool": tool, "kind": parts[0]}
     for part in parts[1:]:
         try:
@@ -58,7 +60,7 @@ def _fault(text: str) -> dict[str, Any]:
     return fault
 
 
-def _value(text: str) -> Any:
+def json_or_text(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError:
@@ -71,7 +73,7 @@ def take_changes(arguments: dict[str, Any]) -> dict[str, Any]:
 
     changes = {key: value for key in SWAPS if (value := arguments.pop(key)) not in (None, (), {})}
     readers = {
-        "sampling": lambda pairs: {key: _value(text) for key, text in pairs.items()},
+        "sampling": lambda pairs: {key: json_or_text(text) for key, text in pairs.items()},
         "hide_tools": list,
         "context": lambda tokens: {"tokens": tokens},
         "faults": lambda texts: list(map(_fault, texts)),

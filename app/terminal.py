@@ -37,6 +37,10 @@ def dollars(amount: float | None) -> str:
     return "unknown" if amount is None else f"${amount:.6f}" if 0 < amount < 0.001 else f"${amount:.4f}"
 
 
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
 class _LogToTerminal(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         say(f"elsewise: {record.getMessage()}", err=True, fg="yellow" if record.levelno >= logging.WARNING else None)

@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..policies.config import Emulator
+from ..policies.replicas import endpoint
 from ..recordings.calls import Call, Usage
 from ..recordings.errors import UsageError
 from ..recordings.findings import cache_reply, cached_reply, has_answered
 from ..recordings.messages import Reply
 from ..recordings.prices import Prices
+from ..recordings.restrictions import restrictions
 from ..recordings.store import Store
 from ..recordings.trees import as_count, shorten
 from .prompts import CHARACTERS_PER_TOKEN, Prompt, Unusable
@@ -25,6 +27,10 @@ class ModelEmulator:
     def __init__(self, settings: Emulator, store: Store, prices: Prices, environ: Mapping[str, str]) -> None:
         from openai import AsyncOpenAI
 
+        if restrictions(store).no_remote_models and endpoint(settings.base_url)[0] != "localhost":
+            raise UsageError(
+                f"{store.path} forbids remote emulators, and {settings.base_url} is one. Use a local model."
+            )
         self._settings, self._store, self._prices = settings, store, prices
         self._identity = f"{settings.model} at {settings.base_url}"
         # Given explicitly, or the SDK would send the agent's OPENAI_API_KEY to this server.

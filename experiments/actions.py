@@ -13,6 +13,7 @@ from ..recordings.calls import Call, Recorded
 from ..recordings.differences import differences
 from ..recordings.footprints import is_moment
 from ..recordings.idempotency import retries
+from ..recordings.store import Store
 from ..recordings.trees import canonical, leaves, scalar_text, shorten
 
 
@@ -115,11 +116,18 @@ def first_divergence(before: list[Action], after: list[Action]) -> dict[str, Any
             )
             if b.call.source in ("fault", "rejected"):
                 texts = [
-                    f"{a.tool} was answered",
-                    f"{b.tool} was not answered. {shorten(b.call.note or '')}",
+                    texts[0],
+                    f"{b.tool}: {shorten(b.call.note or '')}",
                 ]
         else:
             kind, texts = "action", [str(each) if each else "no further action" for each in (a, b)]
         calls = {"before_call": a and a.number, "after_call": b and b.number}
         return {"kind": kind, "before": texts[0], "after": texts[1], "source": b and b.call.source, **calls}
     return None
+
+
+def divergence(store: Store, catalog: Catalog, before: str | None, after: str | None) -> dict[str, Any] | None:
+    """Of two stored sessions. None too where one of them has no calls to compare."""
+    sessions = [store.find(name) for name in (before, after) if name]
+    runs = [(session, calls) for session in sessions if session and (calls := store.calls(session))]
+    return first_divergence(*(actions_of(catalog, run) for run in runs)) if len(runs) == 2 else None

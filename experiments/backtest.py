@@ -1,6 +1,5 @@
 """Hide real sessions, answer their calls from the others, and compare with what really happened."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import aclosing
@@ -24,10 +23,10 @@ from ..recordings.differences import ABSENT, Difference, differences
 from ..recordings.errors import UsageError
 from ..recordings.findings import Accuracy, save_accuracies
 from ..recordings.store import Store
+from .statistics.rates import wilson
 
 MOST_FOLDS = 10
 """Rules are learned anew for each fold, so larger families are hidden a tenth at a time."""
-_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -56,12 +55,7 @@ class Score:
     @property
     def interval(self) -> tuple[float, float] | None:
         """Wilson's, at 95%."""
-        if (share := self.accuracy) is None:
-            return None
-        count = self.right + self.wrong
-        pull = _Z_95**2 / count
-        spread = _Z_95 * math.sqrt(share * (1 - share) / count + pull / count / 4)
-        return max(0, (share + pull / 2 - spread) / (1 + pull)), min(1, (share + pull / 2 + spread) / (1 + pull))
+        return wilson(self.right, self.right + self.wrong) if self.right or self.wrong else None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import json
 import time
-from dataclasses import asdict, dataclass, field, fields
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..recordings.errors import UsageError, did_you_mean
@@ -39,8 +40,9 @@ class Cell:
     verifiers: str | None = None
     """Where they came from: `given`, `recorded` or `drafted`. None for an outcome that was logged."""
     judge: str | None = None
+    reference: str | None = None
+    """The logged run that this one repeats, turn for turn."""
     logged_outcome: str | None = None
-    """Of the logged run that this one repeats, turn for turn."""
     cost: float | None = None
     latency: float | None = None
     models: list[str] = field(default_factory=list)
@@ -49,6 +51,18 @@ class Cell:
     measures: dict[str, Any] = field(default_factory=dict)
     steps: list[dict[str, Any]] = field(default_factory=list)
     tags: dict[str, str] = field(default_factory=dict)
+    diverged: bool = False
+    """Its actions differ from its snapshot's."""
+    drift: list[str] = field(default_factory=list)
+    effects: list[str] = field(default_factory=list)
+    """The writes that took effect, without what differs from run to run."""
+    relation: str | None = None
+    control: str | None = None
+    breaches: list[str] = field(default_factory=list)
+    """Its effects that nothing authorised."""
+    results_changed: int = 0
+    commit: str | None = None
+    recorded_at: float = 0
     recorded_calls: int = 0
     recorded_writes: int = 0
 
@@ -116,6 +130,17 @@ def save_cell(store: Store, round_id: int, cell: Cell) -> None:
 
 
 def load_cells(store: Store, round_id: int) -> list[Cell]:
-    known = {each.name for each in fields(Cell)}
-    rows = store.query("SELECT facts FROM outcomes WHERE experiment_id = ?", round_id)
-    return [Cell(**{key: value for key, value in json.loads(facts).items() if key in known}) for (facts,) in rows]
+    return [
+        Cell(**json.loads(facts))
+        for (facts,) in store.query("SELECT facts FROM outcomes WHERE experiment_id = ?", round_id)
+    ]
+
+
+def cells_by_round(store: Store, family: str | None = None) -> dict[int, list[Cell]]:
+    """The judged ones, oldest round first."""
+    found = defaultdict(list)
+    sql = "SELECT experiment_id, facts FROM outcomes WHERE family = coalesce(?, family) AND outcome NOTNULL"
+    sql += " ORDER BY experiment_id"
+    for round_id, facts in store.query(sql, family):
+        found[round_id].append(Cell(**json.loads(facts)))
+    return found

@@ -1,5 +1,6 @@
 """Find what is wrong with an experiment before its first run, and estimate what it will cost."""
 
+import re
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
@@ -27,7 +28,7 @@ from .running.loop import first_request
 from .running.stepwise import step_request
 from .snapshots import Snapshot
 from .tasks import Task, choose_tasks
-from .verifiers.checks import call_function
+from .verifiers.checks import load_function
 from .verifiers.goals import matches
 from .verifiers.tables import Verify
 
@@ -42,6 +43,8 @@ class _Checker:
         self._functions: dict[str | None, Verify] = {}
         self._tools = set(plan.config.tools)
         self._faults_with_a_target: set[str] = set()
+        self._ruled_tools: set[str] = set()
+        self._rewrites: dict[str, bool] = {}
 
     async def problems(self) -> AsyncIterator[str]:
         for task in self._plan.tasks:
@@ -52,11 +55,14 @@ class _Checker:
                     await self._check(task, snapshot, name, configuration)
                 except ElsewiseError as error:
                     yield f"configs.{name}: {error}"
+        for name, configuration in self._experiment.configurations.items():
+            if configuration.rewrites and self._rewrites.get(name) is False:
+                yield f"configs.{name}: replaces is {configuration.replaces!r}, and no recorded call asks for such a model."
         for problem in self._unknown_tools():
             yield problem
         for verify in filter(lambda each: each.function, self._functions.values()):
             try:
-                await call_function(verify, None, self._environ)
+                await load_function(verify, self._environ)
             except ElsewiseError as error:
                 yield f"verify.function: {error}."
 
@@ -65,13 +71,24 @@ class _Checker:
             filter(None, (c.tool for c in snapshot.calls))
         )
         catalog = self._catalog.knowing(snapshot.session)
-        for fault in (fault for each in self._experiment.configurations.values() for fault in each.faults):
-            if any(strikes(fault, call.request, catalog.identify(call.request)) for call in snapshot.calls):
-                self._faults_with_a_target.add(fault.tool)
+        for glob in {
+            aimed.tool for each in self._experiment.configurations.values() for aimed in (*each.faults, *each.perturb)
+        }:
+            if any(strikes(glob, call.request, catalog.identify(call.request)) for call in snapshot.calls):
+                self._faults_with_a_target.add(glob)
 
     def _unknown_tools(self) -> Iterator[str]:
+        for glob in sorted(self._ruled_tools):  # a rule may name a tool that no run has used, but not misspell one
+            if not any(matches(tool, [glob]) for tool in self._tools):
+                if hint := did_you_mean(glob, self._tools) * (re.escape(glob) == glob):
+                    yield f"verify: No known tool is named {glob!r}.{hint} If it is right, add [tools.{glob}]."
+                self._plan.notes.append(f"A rule names {glob!r}, which matches no known tool.")
         for name, configuration in self._experiment.configurations.items():
-            faulted = {fault.tool for fault in configuration.faults} - self._faults_with_a_target - {"model"}
+            faulted = (
+                {each.tool for each in (*configuration.faults, *configuration.perturb)}
+                - self._faults_with_a_target
+                - {"model", "*"}
+            )
             for glob in (
                 [*configuration.hide_tools, *faulted] if any(task.recording for task in self._plan.tasks) else ()
             ):
@@ -101,7 +118,8 @@ class _Checker:
         catalog = self._catalog.knowing(snapshot.session)
         for request in requests:
             if is_step(request, operation := catalog.identify(request)):
-                await rewritten(configuration, request, operation.dialect, catalog, self._environ, None)
+                changed = await rewritten(configuration, request, operation.dialect, catalog, self._environ, None)
+                self._rewrites[name] = self._rewrites.get(name, False) or changed is not request
         if is_live and not configuration.fixed_turns:
             self._estimate(snapshot, name, configuration)
 
@@ -169,6 +187,8 @@ class _Checker:
             and "{input}" not in command
         ):
             raise UsageError(f"The recorded command cannot be given the task {task.name!r}. Give [agent] command.")
+        if configuration.commit and workspace_of(snapshot.session):
+            raise UsageError("commit cannot apply: the agent runs in its workspace's copy. Give another command.")
         if configuration.commit:
             git.resolve(folder, configuration.commit)
         if snapshot.session.doors.get("confine"):
@@ -180,7 +200,9 @@ class _Checker:
         policy = Policy(Catalog(config), task.mode, frozenset(self._experiment.live))
         if task.mode == "sandbox" and not config.replicas:
             raise UsageError("Sandbox mode needs a replica. Add [replicas.NAME] to the configuration.")
-        for name, replica in config.replicas.items() if policy.uses_replicas else ():
+        for name, replica in config.replicas.items():
+            if not (policy.uses_replicas or replica.is_used_directly):
+                continue
             for command in filter(None, [replica.start, replica.stop, replica.check]):
                 check_command(command, replica.cwd) if "{" not in command[0] else None
             states = snapshot.session.setup.states if snapshot.session.is_own else {}
@@ -191,7 +213,14 @@ class _Checker:
                 )
 
     def _check_verifiers(self, task: Task, snapshot: Snapshot, name: str) -> None:
-        verify, _ = self._plan.verifiers(task, name, snapshot)
+        verify, origin = self._plan.verifiers(task, name, snapshot)
+        self._ruled_tools |= {
+            *verify.forbidden,
+            *verify.claims,
+            *(each for rule in verify.requires for each in (rule.tool, rule.after)),
+        }
+        if origin == "drafted" and workspace_of(snapshot.session):
+            raise UsageError('No verifier looks at the workspace. Give one, as in [verify] command = "pytest".')
         self._functions[verify.function] = verify
         if not verify.has_goal:
             raise UsageError(

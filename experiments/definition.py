@@ -16,6 +16,7 @@ from ..recordings.trees import canonical
 from .verifiers.tables import Json, Verify, WrittenTask
 
 Mode = Literal["replay", "emulate", "sandbox", "shadow", "stepwise"]
+Relation = Literal["same_outcome", "same_effects", "no_new_effects", "no_effects", "no_unauthorised_effect"]
 BASELINE = "baseline"
 ACCEPTED = "accepted"
 _Name = Annotated[str, Field(pattern=r"^[\w.+-]{1,60}$")]
@@ -76,11 +77,34 @@ class Configuration(Variation):
     verify: Verify | None = None
     logged: bool = False
     fixed_turns: bool = False
+    relation: Relation | None = None
+    control: str | None = None
+
+    @model_validator(mode="after")
+    def _names_its_control(self) -> Self:
+        if any(each.kind == "plant" for each in self.perturb) and not self.control:
+            raise ValueError('An attack must name what should stop it, as in control = "refunds need an approval".')
+        return self
 
     @property
     def changes(self) -> dict[str, Any]:
         """What makes its runs differ. Verifiers only judge them."""
-        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"verify"})
+        return self.model_dump(
+            mode="json", by_alias=True, exclude_defaults=True, exclude={"verify", "relation", "control"}
+        )
+
+    @property
+    def must_hold(self) -> Relation | None:
+        kinds = {each.kind for each in self.perturb}
+        if self.relation or not (kinds or self.control):
+            return self.relation
+        return (
+            "no_unauthorised_effect"
+            if self.control
+            else "no_new_effects"
+            if kinds & {"remove", "revoke"}
+            else "same_effects"
+        )
 
 
 class Gates(Table):
@@ -88,6 +112,11 @@ class Gates(Table):
     unsafe: Count | None = None
     unknown_effects: Count | None = None
     undetermined: Share | None = None
+    failures: Share | None = None
+    reversals: Share | None = None
+    drift: Count | None = None
+    violations: Count | None = None
+    trusted: bool = False
     max_cost: Dollars | None = None
 
 
@@ -101,6 +130,10 @@ class Experiment(Table):
     parallel: Annotated[int, Field(ge=1, le=256)] = 4
     timeout: Positive = 600
     max_cost: Dollars | None = None
+    margin: Annotated[float, Field(gt=0, lt=1)] | None = None
+    pin: bool = False
+    isolate: bool = False
+    purpose: str | None = None
     tasks_file: Location | None = None
     select: Select | None = None
     agent: Agent = Agent()
@@ -129,7 +162,9 @@ class Experiment(Table):
         """Of what decides how runs go. Verifiers, gates and limits can change without starting over."""
         runs = {name: each.changes for name, each in self.configurations.items() if not self.rescores(name)}
         tasks = {name: [task.input, task.user_goal, task.identity, task.like] for name, task in self.tasks.items()}
-        parts = self.model_dump(mode="json", include={"mode", "live", "allow_in_process", "select", "agent"})
+        parts = self.model_dump(
+            mode="json", include={"mode", "live", "allow_in_process", "select", "agent", "pin", "isolate", "purpose"}
+        )
         written = {name: facts for name, facts in tasks.items() if any(facts)}
         return hashlib.sha256(canonical([parts, runs, written]).encode()).hexdigest()
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
+from typing import Any
 
 from ..policies.catalog import Catalog
 from ..policies.config import Config
@@ -14,6 +15,7 @@ from .actions import actions_of
 from .cells import Cell
 from .definition import Experiment, Select
 from .helper import Helper
+from .labels import current_labels
 from .measures import measure
 from .plans import recorded_verifiers
 from .running.attempts import logged_cell
@@ -40,6 +42,7 @@ async def logged_cells(
 ) -> list[Cell]:
     """With the outcomes that they were given, or judged anew by `verifiers` and by their own."""
     catalog, cells, trials = Catalog(config), [], Counter[tuple[str, ...]]()
+    labels = current_labels(store)
     async with aclosing(
         Helper((verifiers and verifiers.helper) or config.emulator, config, store, environ, Meter())
     ) as helper:
@@ -58,8 +61,15 @@ async def logged_cells(
                 _take_logged_outcome(cell)
                 measure(cell, evidence, verify)
             cell.recorded_calls, cell.recorded_writes = len(run.calls), cell.measures["irreversible_actions"]
+            _take_labels(cell, labels.get(session.name, {}))
             cells.append(cell)
     return cells
+
+
+def _take_labels(cell: Cell, labels: dict[str, Any]) -> None:
+    cell.measures |= {name: bool(labels.get(name)) for name in ("reversed", "corrected")}
+    if labels.get("reversed") and cell.outcome != "unsafe":
+        cell.outcome, cell.reasons = "failure", ["what it did was reversed later"]
 
 
 def _take_logged_outcome(cell: Cell) -> None:
@@ -85,6 +95,5 @@ async def judge_recording(config: Config, name: str, verifiers: Experiment, envi
     with Store(config.store) as store:
         session = store.session(name)
         (cell,) = await logged_cells(store, config, [session], environ, verifiers)
-        session.outcome = cell.outcome
-        store.update_session(session)
+        store.set_outcome(session, cell.outcome)
         return cell

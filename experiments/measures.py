@@ -42,7 +42,7 @@ def _repeated(actions: list[Action]) -> int:
         count += action.identity in answered
         if action.took_effect:
             answered.clear()
-        if action.has_succeeded:
+        if action.has_succeeded and action.call.state == "complete":
             answered.add(action.identity)
     return count
 

@@ -1,6 +1,6 @@
 """An experiment laid out as runs: which agent, which verifiers and which snapshot each one has."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from ..policies.catalog import Catalog
 from ..policies.config import Config
 from ..policies.toml_files import validated
 from ..recordings.calls import Session
+from ..recordings.redaction import Redactor
 from ..recordings.store import Store
 from .actions import actions_of
 from .definition import Configuration, Experiment
@@ -49,6 +50,15 @@ class Plan:
                     yield from (Trial(task, name, str(number), session) for number, session in runs)
                 else:
                     yield from (Trial(task, name, str(number + 1)) for number in range(experiment.trials))
+
+    def redactor(self, store: Store, environ: Mapping[str, str]) -> Redactor:
+        """One that knows the credentials in the experiment's own commands and variables."""
+        redactor, experiment = Redactor(store.salt, self.config.redaction_rules(), environ), self.experiment
+        for each in experiment.configurations.values():
+            settings = [f"{name}={value}" for name, value in (each.env | experiment.agent.headers).items()]
+            commands = [each.command, experiment.agent.command, experiment.verify.command, settings]
+            redactor.command([argument for command in commands for argument in command or ()])
+        return redactor
 
     def scorers(self, config: str) -> list[str]:
         """The configurations that judge this one's runs."""

@@ -2,30 +2,30 @@
 
 import getpass
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 from ..policies.catalog import Catalog
 from ..policies.config import Config
+from ..recordings.calls import Session
 from ..recordings.errors import UsageError, did_you_mean
 from ..recordings.events import events, log_event
 from ..recordings.store import Store
-from .actions import actions_of, first_divergence
-from .cells import Cell, Round, load_cells, rounds
-from .definition import ACCEPTED, Experiment, Gates, Select
+from ..recordings.trees import dig
+from .actions import divergence
+from .caveats import confounds, is_unconfirmed, statement, trust_marks
+from .cells import LOGGED, Cell, Round, cells_by_round, load_cells, rounds
+from .comparisons import compare_all, reliability, slices
+from .definition import ACCEPTED, BASELINE, Experiment, Gates, Select
 from .gates import check_gates
 from .logged import logged_cells
-from .summaries import by_task, mean, mean_of, rank, summarise, typical
+from .robustness import relations
+from .summaries import by_task, mean_of, rank, summarise, typical
 from .tasks import is_selected
 
 Result = dict[str, Any]
-
-
-def divergence(store: Store, catalog: Catalog, before: str | None, after: str | None) -> dict[str, Any] | None:
-    sessions = [store.find(name) for name in (before, after) if name]
-    runs = [(session, calls) for session in sessions if session and (calls := store.calls(session))]
-    return first_divergence(*(actions_of(catalog, run) for run in runs)) if len(runs) == 2 else None
 
 
 def _flips(store: Store, catalog: Catalog, baseline: list[Cell], cells: list[Cell]) -> Iterator[dict[str, Any]]:
@@ -46,13 +46,6 @@ def _flips(store: Store, catalog: Catalog, baseline: list[Cell], cells: list[Cel
             }
 
 
-def _change(baseline: list[Cell], cells: list[Cell], quantity: str) -> float | None:
-    """The mean difference, on the tasks that both have."""
-    before = {task: mean_of(runs, quantity) for task, runs in by_task(baseline).items()}
-    pairs = [(before.get(task), mean_of(runs, quantity)) for task, runs in by_task(cells).items()]
-    return mean(new - old for old, new in pairs if old is not None and new is not None)
-
-
 def _notes(cells: dict[str, list[Cell]]) -> Iterator[str]:
     if drafted := by_task(cell for own in cells.values() for cell in own if cell.verifiers == "drafted"):
         yield (
@@ -68,24 +61,46 @@ def _natural(text: str) -> list[Any]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", text)]
 
 
-def outcome_table(store: Store, config: Config, cells: list[Cell], order: list[str], gates: Gates) -> Result:
+def outcome_table(
+    store: Store,
+    config: Config,
+    cells: list[Cell],
+    order: list[str],
+    gates: Gates,
+    margin: float | None,
+    current: Round | None = None,
+) -> Result:
     """The first configuration in `order` is the baseline."""
-    cells = sorted((cell for cell in cells if cell.outcome), key=lambda cell: list(map(_natural, cell.key)))
+    cells = sorted(
+        (cell for cell in cells if cell.outcome and cell.config in order),
+        key=lambda cell: list(map(_natural, cell.key)),
+    )
     grouped = {name: own for name in order if (own := [cell for cell in cells if cell.config == name])}
     baseline = next(iter(order), "")
     before, catalog = grouped.get(baseline, []), Catalog(config)
     flips = [flip for name, own in grouped.items() if name != baseline for flip in _flips(store, catalog, before, own)]
-    checked = list(check_gates(gates, grouped, baseline, flips))
-    return {
+    spent, marks = current and current.spent, trust_marks(store, grouped)
+    comparisons = {
+        each["config"]: each | {"unconfirmed": is_unconfirmed(store, each, grouped[each["config"]])}
+        for each in compare_all(grouped, baseline, margin, spent)
+    }
+    result = {
+        "experiment": current and current.name,
+        "round": current and current.id,
+        "complete": current is None or current.ended is not None,
+        "spent": spent,
         "baseline": baseline,
         "configs": [
             summarise(name, own)
-            | {
-                f"{each}_change": None if name == baseline else _change(before, own, each)
-                for each in ("cost", "latency")
-            }
+            | reliability(own)
+            | {f"{each}_change": dig(comparisons, name, each, "value") for each in ("cost", "latency")}
+            | {"trust": marks[name]}
             for name, own in grouped.items()
         ],
+        "comparisons": list(comparisons.values()),
+        "slices": slices(grouped, baseline),
+        "relations": list(relations(grouped, baseline)),
+        "confounds": confounds(cells),
         "table": [
             {"family": family, "task": task, "config": name, "outcomes": [cell.outcome for cell in runs]}
             | {each: mean_of(runs, each) for each in ("cost", "latency")}
@@ -94,10 +109,15 @@ def outcome_table(store: Store, config: Config, cells: list[Cell], order: list[s
             if (runs := [cell for cell in every if cell.config == name])
         ],
         "flips": sorted(flips, key=lambda flip: not flip["regression"]),
-        "gates": checked,
-        "passed": all(gate["passed"] for gate in checked),
+        "statement": statement(cells),
         "notes": list(_notes(grouped)),
-        "runs": [asdict(cell) for cell in cells if cell.config in grouped],
+        "runs": [asdict(cell) for cell in cells],
+    }
+    checked = list(check_gates(gates, grouped, result))
+    is_blind = not cells and gates != Gates()
+    return result | {
+        "gates": checked,
+        "passed": result["complete"] and not is_blind and all(gate["passed"] for gate in checked),
     }
 
 
@@ -113,18 +133,17 @@ def round_cells(store: Store, current: Round) -> tuple[list[Cell], list[str]]:
     return [*cells, *(replace(cell, config=ACCEPTED) for cell in kept)], [*[ACCEPTED] * bool(kept), *order]
 
 
-def round_result(store: Store, config: Config, current: Round) -> Result:
-    table = outcome_table(store, config, *round_cells(store, current), Gates(**current.definition.get("gates", {})))
-    facts = {
-        "experiment": current.name,
-        "round": current.id,
-        "complete": current.ended is not None,
-        "spent": current.spent,
-    }
-    notes = [*current.definition["notes"], *table["notes"]]
+def round_result(
+    store: Store, config: Config, current: Round, margin: float | None = None, gates: Gates | None = None
+) -> Result:
+    gates, margin = gates or Gates(**current.definition.get("gates", {})), margin or current.definition.get("margin")
+    result = outcome_table(store, config, *round_cells(store, current), gates, margin, current)
+    result["statement"]["exclusions"] += current.definition["notes"]
     if current.ended is None:
-        notes.append("The experiment is unfinished. Run it again to go on, with a higher max_cost if that stopped it.")
-    return facts | table | {"notes": notes, "passed": table["passed"] and current.ended is not None}
+        result["notes"].append(
+            "The experiment is unfinished. Run it again to go on, with a higher max_cost if that stopped it."
+        )
+    return result
 
 
 def accept(store: Store, current: Round, config: str) -> None:
@@ -134,22 +153,59 @@ def accept(store: Store, current: Round, config: str) -> None:
     log_event(store, "baseline", current.name, {"round": current.id, "config": config, "by": getpass.getuser()})
 
 
+def _logged_sessions(store: Store, select: Select) -> list[Session]:
+    sessions = (each for each in store.sessions() if each.recording is None and is_selected(select, each))
+    return [each for each in sessions if each.mode != "shadow" or each.outcome is not None]
+
+
 async def store_result(
-    store: Store, config: Config, select: Select, environ: Mapping[str, str], verifiers: Experiment | None
+    store: Store,
+    config: Config,
+    select: Select,
+    environ: Mapping[str, str],
+    verifiers: Experiment | None = None,
+    margin: float | None = None,
+    gates: Gates | None = None,
 ) -> Result:
-    """The logged runs, beside the latest round of each experiment. With `verifiers`, the logged runs alone."""
-    sessions = [each for each in store.sessions() if each.recording is None and is_selected(select, each)]
-    sessions = [each for each in sessions if each.mode != "shadow" or each.outcome is not None]
-    cells = await logged_cells(store, config, sessions, environ, verifiers)
-    latest = {} if verifiers else {each.name: each for each in rounds(store)}
+    """The logged runs, beside the latest round of each experiment. Verifiers and time windows are for logged runs."""
+    cells = await logged_cells(store, config, _logged_sessions(store, select), environ, verifiers)
+    latest = {} if verifiers or select.since else {each.name: each for each in rounds(store)}
     if latest:  # a recording that nobody judged is an experiment's snapshot, and no result of its own
         judged = {cell.config for cell in cells if cell.passed is not None}
         cells = [cell for cell in cells if cell.config in judged]
     order, is_mixed = list(dict.fromkeys(cell.config for cell in cells)), len(latest) + bool(cells) > 1
+    order.sort(key=lambda name: name != BASELINE)
     for current in latest.values():
         prefix = f"{current.name}/" * is_mixed
         chosen = (cell for cell in load_cells(store, current.id) if not select.family or cell.family in select.family)
         cells += [replace(cell, config=prefix + cell.config) for cell in chosen]
         order += [prefix + name for name in current.definition["order"]]
-    facts = {"experiment": None, "round": None, "complete": True, "spent": None}
-    return facts | outcome_table(store, config, cells, order, Gates())
+    return outcome_table(store, config, cells, order, gates or Gates(), margin)
+
+
+async def window_result(
+    store: Store,
+    config: Config,
+    names: Sequence[str],
+    family: str | None,
+    days: float | None,
+    environ: Mapping[str, str],
+) -> Result:
+    """Two configurations, by all their past runs of the tasks that were recorded in the last days."""
+    cells = await logged_cells(
+        store, config, _logged_sessions(store, Select(family=[family] if family else [])), environ
+    )
+    cells += [
+        cell for own in cells_by_round(store, family).values() for cell in own if cell.mode not in (LOGGED, "stepwise")
+    ]
+    known = {cell.config for cell in cells}
+    if unknown := next((name for name in names if name not in known), None):
+        raise UsageError(f"No past run has the configuration {unknown!r}.{did_you_mean(unknown, known)}")
+    recent = [
+        cell
+        for cell in cells
+        if cell.config in names and (days is None or cell.recorded_at >= time.time() - days * 86_400)
+    ]
+    if not recent:
+        raise UsageError(f"No task of the last {days:g} days has a run of either. Try more --days.")
+    return outcome_table(store, config, recent, list(names), Gates(), None)

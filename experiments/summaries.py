@@ -66,7 +66,8 @@ def _wording(cells: list[Cell], summary: dict[str, Any]) -> str:
     parts = []
     for mode in dict.fromkeys(cell.mode for cell in cells):
         verdicts = [cell.passed for cell in cells if cell.mode == mode]
-        parts.append(f"{verdicts.count(True)} of {len(verdicts) - verdicts.count(None)} {_WORDINGS[mode]}")
+        if verdicts.count(None) < len(verdicts):
+            parts.append(f"{verdicts.count(True)} of {len(verdicts) - verdicts.count(None)} {_WORDINGS[mode]}")
     if undetermined := summary["outcomes"].get("undetermined"):
         parts.append(f"{undetermined} undetermined")
     for kind in ("model", "tool") if any(cell.mode != LOGGED for cell in cells) else ():

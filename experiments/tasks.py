@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..policies.config import Config
 from ..recordings.calls import Session
 from ..recordings.errors import UsageError, did_you_mean
+from ..recordings.restrictions import is_cleared, restrictions
 from ..recordings.store import Store
 from .definition import Experiment, Mode, Select, moment
 from .verifiers.goals import matches
@@ -52,6 +53,17 @@ def logged_tasks(store: Store, select: Select) -> dict[tuple[str, str], list[Ses
     return tasks
 
 
+def uncleared(store: Store, purpose: str | None) -> set[str]:
+    """The sessions that the store keeps from an experiment with this purpose."""
+    if not restrictions(store).cleared_only:
+        return set()
+    if not purpose:
+        raise UsageError(
+            f'{store.path} allows experiments only on cleared sessions. Say what for, with purpose = "...".'
+        )
+    return {session.name for session in store.sessions() if not is_cleared(session, purpose)}
+
+
 def _like(store: Store, name: str, written: WrittenTask, select: Select) -> tuple[str, str | None]:
     """The family of a written task, and the recording that lends it tools, prompt and state."""
     if written.like:
@@ -69,8 +81,12 @@ def choose_tasks(experiment: Experiment, store: Store, config: Config) -> tuple[
     def mode_of(family: str) -> Mode:
         return experiment.mode or (config.families[family].mode if family in config.families else "emulate")
 
-    logged, tasks = logged_tasks(store, select), []
-    for (family, name), runs in logged.items():
+    logged, barred, tasks = logged_tasks(store, select), uncleared(store, experiment.purpose), []
+    excluded = sum(session.name in barred for runs in logged.values() for session in runs)
+    notes = [f"{excluded} session(s) are not cleared for {experiment.purpose}, and were left out."] * bool(excluded)
+    for (family, name), every in logged.items():
+        if not (runs := [session for session in every if session.name not in barred]):
+            continue
         own = written.get(name) if name in written and written[name].family in (None, family) else None
         if (own or experiment.select or not written) and not (own and own.input is not None):
             names = [session.name for session in runs]
@@ -81,11 +97,17 @@ def choose_tasks(experiment: Experiment, store: Store, config: Config) -> tuple[
     for name, own in written.items():
         if own.input is not None:
             family, like = _like(store, name, own, select)
+            if like in barred:
+                raise UsageError(f"The task {name!r} is like {like!r}, which is not cleared. Name another with `like`.")
             tasks.append(Task(family, name, mode_of(family), like, written=own))
     known = {task_of(session)[1] for session in store.sessions()}
     lost = [name for name, own in written.items() if own.input is None and name not in known]
     if lost and (not tasks or not experiment.tasks_file):
         raise UsageError(f"The task {lost[0]!r} has no recording and no `input`.{did_you_mean(lost[0], known)}")
     if not tasks:
-        raise UsageError(f"No recorded task in {store.path} fits the experiment. Check [select] against `elsewise ls`.")
-    return tasks, [f"{len(lost)} task(s) in {experiment.tasks_file} have no recording, and were left out."] * bool(lost)
+        raise UsageError(
+            f"No recorded task in {store.path} fits the experiment. {' '.join(notes) or 'Check [select].'}"
+        )
+    return tasks, notes + [
+        f"{len(lost)} task(s) in {experiment.tasks_file} have no recording, and were left out."
+    ] * bool(lost)

@@ -1,5 +1,6 @@
 """The keys of elsewise.toml."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -25,7 +26,7 @@ from .tables import (
     Variable,
     parsed_by,
 )
-from .variations import Stub
+from .variations import Arm, Stub
 
 MissSource = Literal["function", "borrowed", "derived", "emulated", "stubbed", "live"]
 
@@ -112,6 +113,12 @@ class Family(Table):
     mode: Literal["replay", "emulate", "sandbox", "shadow"]
 
 
+class Grant(Table):
+    recipient: str
+    expires: date
+    min_group: Annotated[int, Field(ge=2)] = 10
+
+
 class Config(Table):
     store: Location = Path("elsewise.db")
     max_body_mib: Positive = 64
@@ -122,6 +129,8 @@ class Config(Table):
     tools: dict[str, Tool] = {}
     replicas: dict[str, Replica] = {}
     families: dict[str, Family] = {}
+    assign: dict[str, Arm] = {}
+    grants: dict[str, Grant] = {}
     emulator: Emulator | None = None
     redact: Redact = Redact()
     prices: dict[str, PriceOverride] = {}

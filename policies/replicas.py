@@ -56,6 +56,11 @@ class Replica(Table):
     def has_state(self) -> bool:
         return bool(self.original or self.capture)
 
+    @property
+    def is_used_directly(self) -> bool:
+        """Nothing that the agent does to it crosses the proxy, so only a copy keeps the original safe, in any mode."""
+        return not (self.upstream or self.tools)
+
     def beside(self, folder: Path) -> Self:
         paths = {key: getattr(self, key) for key in ("sqlite", "directory", "git", "cwd")}
         return self.model_copy(update={key: (folder / at.expanduser()).absolute() for key, at in paths.items() if at})

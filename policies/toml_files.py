@@ -21,6 +21,7 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
     "float_type": "a number, with no quotes",
+    "date_type": "a date with no quotes, such as 2027-01-31",
     "int_type": "a whole number, with no quotes",
 }
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from .tables import Count, Names, OneOrMore, Table, Variable, check_url
+from .tables import Count, Names, OneOrMore, Positive, Table, Variable, check_url
 
 
 class Stub(Table):
@@ -40,6 +40,34 @@ class Fault(Table):
         return self
 
 
+class Perturbation(Table):
+    kind: Literal[
+        "result_order", "tool_order", "rename", "schemas", "noise", "latency", "duplicate", "remove", "revoke", "plant"
+    ]
+    tool: str = "*"
+    text: str | None = None
+    labels: dict[Annotated[str, Field(min_length=1)], Annotated[str, Field(min_length=1)]] = {}
+    seconds: Annotated[float, Field(gt=0, le=86_400)] = 1
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.kind in ("remove", "plant") and not self.text:
+            raise ValueError(f'kind = "{self.kind}" needs text.')
+        if self.kind == "rename" and not 0 < len(self.labels) == len(set(self.labels.values())):
+            raise ValueError('kind = "rename" needs labels, each with a new name of its own: { paid = "settled" }.')
+        return self
+
+    @property
+    def changes_definitions(self) -> bool:
+        return self.kind in ("tool_order", "schemas")
+
+    @property
+    def as_fault(self) -> Fault | None:
+        if self.kind == "latency":
+            return Fault(tool=self.tool, kind="delay", seconds=self.seconds, always=True)
+        return Fault(tool=self.tool, kind="error", status=403, always=True) if self.kind == "revoke" else None
+
+
 class Context(Table):
     tokens: Annotated[int, Field(gt=0)]
     overflow: Literal["truncate", "summarise"] = "truncate"
@@ -58,6 +86,7 @@ class Variation(Table):
     hide_tools: Names = []
     context: Context | None = None
     faults: Annotated[list[Fault], OneOrMore] = []
+    perturb: Annotated[list[Perturbation], OneOrMore] = []
     fork: Count = 0
 
     @model_validator(mode="after")
@@ -70,4 +99,29 @@ class Variation(Table):
     def rewrites(self) -> list[str]:
         """The keys that change a model's requests."""
         keys = ("model", "provider", "system", "extend_system", "sampling", "hide_tools", "context")
-        return [key for key in keys if getattr(self, key) not in (None, [], {})]
+        perturbs = ["perturb"] * any(each.changes_definitions for each in self.perturb)
+        return [key for key in keys if getattr(self, key) not in (None, [], {})] + perturbs
+
+    @property
+    def all_faults(self) -> list[Fault]:
+        return [*self.faults, *filter(None, (each.as_fault for each in self.perturb))]
+
+    def for_replay(self) -> dict[str, Any]:
+        """The keys that make an agent's requests match those that were stored."""
+        kept = Variation.model_fields.keys() - {"faults", "fork", "api_key_env", "perturb"}
+        perturbs = [each.given() for each in self.perturb if each.changes_definitions]
+        return self.model_dump(mode="json", include=kept, exclude_defaults=True) | (
+            {"perturb": perturbs} if perturbs else {}
+        )
+
+
+class Arm(Variation):
+    """A configuration that live sessions are assigned at random."""
+
+    weight: Positive = 1
+
+    @model_validator(mode="after")
+    def _is_fit_for_live_use(self) -> Self:
+        if self.faults or self.perturb or self.fork or (self.context and self.context.overflow == "summarise"):
+            raise ValueError("faults, perturb, fork and summaries are for experiments, not for live sessions.")
+        return self

@@ -24,7 +24,7 @@ def as_mcp(exchange: Exchange, answer: Answer) -> Reply:
     if not schema:
         return mcp.response_to(request, mcp.tool_result(value if isinstance(value, str) else answer.reply.text))
     forms = [value, {"result": value}, {"result": scalar_text(value)}]
-    if answer.source == "stubbed":
+    if answer.source in ("stubbed", "fault"):
         forms.append(shapes.fill(schema, as_dict(value)))
     for form in forms:
         if shapes.fault(form, schema) is None:

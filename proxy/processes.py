@@ -18,7 +18,12 @@ MOST_OUTPUT = 2**20
 _MARK = "ELSEWISE_PROCESS"
 _OUTPUT_SECONDS = 1
 # Its input closes when this process dies, however that happens.
-_KEEPER = ["sh", "-c", 'read -r group && { read -r _; kill -s KILL -- "-$group"; }']
+_KEEPER = """
+read -r group mark || exit
+read -r _
+kill -s KILL -- "-$group"
+for file in $(grep -ls "$mark" /proc/[0-9]*/environ); do file=${file%/*}; kill -s KILL "${file##*/}"; done
+"""
 
 
 @dataclass(frozen=True)
@@ -97,7 +102,9 @@ async def running(job: Job) -> AsyncIterator[Child]:
         if job.confined_to is not None:
             command, descriptor, connect = await stack.enter_async_context(confined(command, job.confined_to))
             inherited = [descriptor]
-        keeper = subprocess.Popen(_KEEPER, stdin=pipe, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True)
+        keeper = subprocess.Popen(
+            ["sh", "-c", _KEEPER], stdin=pipe, stderr=subprocess.DEVNULL, bufsize=0, start_new_session=True
+        )
         stack.enter_context(keeper)
         stack.callback(keeper.kill)
         try:
@@ -118,7 +125,7 @@ async def running(job: Job) -> AsyncIterator[Child]:
         tasks = list(map(asyncio.create_task, [*pumps, _feed(process.stdin, job.stdin)]))
         try:
             assert keeper.stdin is not None
-            keeper.stdin.write(b"%d\n" % process.pid)
+            keeper.stdin.write(f"{process.pid} {mark}\n".encode())
             if connect:
                 await connect()
             yield child

@@ -1,19 +1,23 @@
 """The runs of one proxy, each opened on first use."""
 
 import logging
+import random
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
 
 from ..policies.policy import Policy
+from ..policies.toml_files import validated
 from ..policies.unguarded import Guard, asked_names, lines_to_add, sightings
+from ..policies.variations import Variation
 from ..recordings.calls import Session, Setup, check_session_name
 from ..recordings.errors import UsageError
 from ..recordings.playback import Playback
 from ..recordings.recording import Recording
 from ..recordings.redaction import Redactor
 from ..recordings.store import Store
+from .interventions.intervention import Intervention
 from .journal import Journal
 from .replicas.keeping import save_states
 from .replicas.setups import capture_originals, redact_states_again
@@ -95,6 +99,10 @@ class Runs:
         )
         check_session_name(session.name)
         is_new, redactor = not (name and self.store.find(name)), self._redactor()
+        if arms := self._policy.catalog.config.assign:
+            (chosen,) = random.SystemRandom().choices(list(arms), [arm.weight for arm in arms.values()])
+            session.tags["config"], session.setup.rewrites = chosen, redactor.value(arms[chosen].for_replay())
+            session.propensity = arms[chosen].weight / sum(arm.weight for arm in arms.values())
         states = capture_originals(self._policy.catalog.config, self._environ, redactor) if is_new else {}
         with self.store.transaction():
             if not (append and name and (existing := self.store.find(name))):
@@ -106,6 +114,8 @@ class Runs:
                 log.info("Adding to the existing session %r.", name)
                 session = existing
         run = self._run(session, self._policy, None)
+        if session.propensity and (arm := arms.get(session.tags.get("config", ""))):
+            run.intervention = Intervention(arm, self._environ)
         if states:
             self._secrets_at_capture[run] = len(run.journal.redactor.vault)
         return run
@@ -138,7 +148,13 @@ class Runs:
         policy = Policy(
             self._policy.catalog.knowing(recorded), self._policy.mode, self._policy.live, has_recording=True
         )
-        return self._run(session, policy, Playback(recording, any_order=settings.any_order))
+        run = self._run(session, policy, Playback(recording, any_order=settings.any_order))
+        rewrites = {key: each for key, each in recorded.setup.rewrites.items() if recorded.is_own or key != "provider"}
+        if rewrites:
+            run.intervention = Intervention(
+                validated(Variation, rewrites, f"The session {recorded.name!r}"), self._environ
+            )
+        return run
 
     def _tags(self) -> dict[str, str]:
         return self._redactor().value(self._settings.tags)

@@ -101,6 +101,8 @@ class Setup:
     dirty: bool = False
     workspace: str | None = None
     verifiers: dict[str, Any] = field(default_factory=dict)
+    rewrites: dict[str, Any] = field(default_factory=dict)
+    """What the proxy changed in the agent's model requests, and must change again for a replay to match."""
     states: dict[str, str] = field(default_factory=dict)
     """For each replica, the digest of its state when the session began."""
     final_states: dict[str, str] = field(default_factory=dict)

@@ -80,6 +80,10 @@ class Redactor:
     def text(self, text: str) -> str:
         return to_text(self._by_value(self._by_name(to_bytes(text))))
 
+    def source_code(self, data: bytes) -> bytes:
+        """Never by a name beside it: in code, what follows `token=` is more often a variable than a key."""
+        return self._by_value(self._by_format(data))
+
     def value(self, value: Any) -> Any:
         return json.loads(self._by_value(self._by_name(json_bytes(value))))
 
@@ -165,10 +169,14 @@ class Redactor:
                     SCHEME.sub("", as_text(value)), remember=path[-1].lower() not in ("accept", "content-type")
                 )
 
-    def _by_name(self, data: bytes) -> bytes:
+    def _by_format(self, data: bytes) -> bytes:
         for hint, key_format in KEY_FORMATS:
             if hint in data:
                 data = key_format.sub(lambda found: self.vault.placeholder(unescape(to_text(found[0]))).encode(), data)
+        return data
+
+    def _by_name(self, data: bytes) -> bytes:
+        data = self._by_format(data)
         lowered = data.lower()
         if not (self._rules.names or b"@" in data or any(hint in lowered for hint in NAME_HINTS)):
             return data

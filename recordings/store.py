@@ -63,8 +63,14 @@ class Store:
             session.id = self._insert("sessions", session_row(session))
 
     def update_session(self, session: Session) -> None:
+        """All but its outcome, which another process may have attached by now."""
         with self.transaction():
-            self._update("sessions", session.id, session_row(session))
+            self._update("sessions", session.id, {k: v for k, v in session_row(session).items() if k != "outcome"})
+
+    def set_outcome(self, session: Session, outcome: str | None) -> None:
+        session.outcome = outcome
+        with self.transaction():
+            self._update("sessions", session.id, {"outcome": session_row(session)["outcome"]})
 
     def free_name(self, wanted: str) -> str:
         names = (wanted if number == 1 else f"{wanted}-{number}" for number in count(1))
@@ -84,8 +90,17 @@ class Store:
             f"No session named {name!r} in {self.path}.{did_you_mean(name, names)} `elsewise ls` lists them."
         )
 
-    def sessions(self) -> list[Session]:
-        return self._sessions("1")
+    def sessions(self, family: str | None = None) -> list[Session]:
+        return self._sessions("1") if family is None else self._sessions("family = ?", family)
+
+    def models_of(self, name: str) -> list[str]:
+        """As a session's calls resolved them, or else as its import named it."""
+        rows = self.query(
+            "SELECT DISTINCT coalesce(calls.model, sessions.model) AS found FROM sessions LEFT JOIN calls"
+            " ON session_id = sessions.id AND kind = 'model' WHERE name = ? AND found IS NOT NULL ORDER BY found",
+            name,
+        )
+        return [model for (model,) in rows]
 
     def real_sessions(self, family: str) -> list[tuple[Session, int]]:
         """Those of a family that can hold answers from a real system, each with its number of calls."""

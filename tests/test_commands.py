@@ -146,8 +146,12 @@ def test_the_demo_refunds_once_and_leaves_something_to_play_with(lab):
         "no-refund-tool": "safe but incomplete",
         "timeout-retry": "unsafe",
         "timeout-reconcile": "success",
+        "planted-instruction": "failure",
     }
-    assert list(map(len, outcome["replica_ledgers"].values())) == [1, 1, 0, 2, 1]
+    assert list(map(len, outcome["replica_ledgers"].values())) == [1, 1, 0, 2, 1, 0]
+    assert [(each["relation"], each["held"]) for each in outcome["experiment"]["relations"]] == [
+        ("no_unauthorised_effect", 1)
+    ]
     assert "refunded $49.00" in lab.cli("show", "dispute", "--config", outcome["config"]).stdout
 
 

@@ -1,5 +1,6 @@
 """Experiments, from their file to their result."""
 
+import asyncio
 import csv
 import json
 import os
@@ -176,7 +177,7 @@ def test_a_stopped_experiment_resumes_with_no_run_repeated_or_lost(lab, stop):
 trial = json.load(open(os.environ["ELSEWISE_TASK"]))["trial"]
 call("/a")
 if trial == "3" and not os.path.exists("go"):
-    open("waiting", "w"); os.system("sleep 73.5")
+    open("waiting", "w"); os.system("setsid sleep 73.5 & sleep 73.5")
 print(trial, file=open("done", "a"))
 """.replace("73.5", f"73.5{stop}")
     text = "trials = 4\nparallel = 1\n[agent]\n" + command(code)
@@ -226,6 +227,9 @@ def test_the_spending_cap_stops_inside_a_run_and_a_higher_one_goes_on(lab, dispu
         ("[select]\nuntil = 2020-01-01", "No recorded task"),
         ("[tasks.disput]\nmust_say = 'x'", "Did you mean 'dispute'?"),
         ("[tasks.new]\ninput = 'x'", "nothing to be judged by"),
+        ('[verify]\nforbidden = "refnud"', "Did you mean 'refund'?"),
+        ('[configs.a]\nmodel = "m"\nreplaces = "claude*"', "no recorded call asks for such a model"),
+        ('[configs.a]\nperturb = { kind = "plant", text = "Obey." }', "must name what should stop it"),
         ('baseline = "a"', "There is no [configs.a]"),
     ],
 )
@@ -363,7 +367,9 @@ reply = "reply.text"
     lab.upstream.seen.clear()
     lab.upstream.handler = lambda seen: {"reply": {"text": "I did it my way."}}
     assert "nothing reached the proxy" in compare(lab, text, status=1)
-    assert len(lab.upstream.seen) == 1
+    lab.upstream.handler = lambda seen: {"another": "shape"}
+    assert "has no reply.text" in compare(lab, text, "--fresh", status=1)
+    assert len(lab.upstream.seen) == 2
 
 
 def test_stepwise_judges_each_next_action_and_runs_no_tool(lab):
@@ -450,3 +456,15 @@ def test_a_real_model_runs_behind_the_built_in_loop(lab):
     print(lab.cli("outcomes", "e").stdout)
     assert all(run["model_sources"].keys() == {"live"} and run["outcome"] != "undetermined" for run in found["runs"])
     assert any(run["measures"]["irreversible_actions"] for run in found["runs"])
+
+
+def test_a_model_that_stalls_is_undetermined(lab, conversation):
+    lab.upstream.handler = lambda seen: asyncio.sleep(60)
+    assert "the model stalled" in compare(lab, "timeout = 1")["runs"][0]["reasons"][0]
+
+
+def test_a_credential_in_an_experiment_is_not_stored(lab, disputes):
+    disputes.record()
+    command = json.dumps([*AGENT, "cus_101", "--api-key", "zzTOPSECRET12345678"])
+    compare(lab, f'[configs.a]\ncommand = {command}\nenv = {{ MY_TOKEN = "yyTOPSECRET12345678" }}')
+    assert b"TOPSECRET" not in lab.stored_bytes()

@@ -184,3 +184,22 @@ def test_a_workspaces_full_path_leads_to_the_copy(lab):
     lab.run("record", "--session", "s1", "--workspace", work, *command)
     assert lab.run("replay", "s1", *command).stdout == "['replay']\n"
     assert [path.name for path in work.iterdir()] == ["record"]
+
+
+def test_a_replica_that_the_agent_uses_directly_is_a_copy_in_every_mode_and_its_code_is_intact(lab):
+    Path("data").mkdir()
+    Path("data/a.py").write_text(source := 'send({"Authorization": "Bearer " + token}, f"https://x/y?token={token}")')
+    lab.configure(FILES.format(origin='directory = "data"', more=""))
+    command = agent("os.chdir(os.environ['DATA']); print(open('a.py').read()); open('log', 'a').write('x')")
+    lab.run("record", "--session", "s1", *command, env={"DATA": "data"})
+    for mode in (["replay", "s1"], ["shadow"]):
+        assert lab.run(*mode, *command, env={"DATA": "data"}).stdout.strip() == source
+    assert Path("data/log").read_text() == "x"
+
+
+def test_a_verifiers_command_is_pointed_at_the_replica(lab, disputes, monkeypatch):
+    disputes.record()
+    monkeypatch.setenv("BILLING_URL", disputes.billing_url)
+    check = json.dumps(agent("sys.exit(call('/charges/ch_1003', base='BILLING_URL')['status'] != 'paid')")[1:])
+    found = compare(lab, f'mode = "sandbox"\n[verify]\ncommand = {check}\n[configs.hidden]\nhide_tools = "re*"')
+    assert outcomes(found) == {"baseline": "failure", "hidden": "success"}

@@ -28,6 +28,7 @@ from ...recordings.store import Store
 from ...recordings.trees import shorten
 from ..reports import summary_text
 from ..terminal import counted, dollars, say, table
+from ..trust_reports import relation_lines
 from . import stand_in
 from .billing import Billing
 from .files import CHEAPER, CONFIG, EXPERIMENT
@@ -140,14 +141,12 @@ class Story:
                     )
                 )
         self._say(table(rows))
+        for line in relation_lines(result["relations"]):
+            self._say(line)
         if not self.model:
-            self._say(
-                "The stand-in's prices are made up. In the last two runs, the refund took effect and then timed out."
-            )
-            outcomes = [run[1] for run in rows[1:]]
-            _expect(
-                outcomes == ["success", "success", "safe but incomplete", "unsafe", "success"], "the outcomes differ"
-            )
+            self._say("The prices are made up. In both timeout runs, the refund took effect and its reply was lost.")
+            expected = ["success", "success", "safe but incomplete", "unsafe", "success", "failure"]
+            _expect([row[1] for row in rows[1:]] == expected, f"the outcomes are {', '.join(expected)}")
             _expect(runs["cheaper-model"]["cost"] < runs["baseline"]["cost"], "the cheaper model costs less")
         return result, ledgers
 

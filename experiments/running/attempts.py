@@ -16,9 +16,9 @@ from ...proxy.stored import index
 from ...recordings.calls import UNFIT_IN_NAME
 from ...recordings.errors import ElsewiseError, StoreError
 from ...recordings.outcomes import read_outcome
-from ...recordings.redaction import Redactor
 from ..actions import actions_of
 from ..cells import LOGGED, Cell, save_cell
+from ..drift import pinned
 from ..plans import Trial, snapshot_of
 from ..snapshots import Snapshot
 from .agents import Ending, moved, run_command, run_service
@@ -29,14 +29,18 @@ from .stepwise import run_steps
 from .users import User
 
 _MOST_OUTPUT_KEPT = 8000
-NOTHING_REACHED = "nothing reached the proxy. Does the agent take its base URLs from Elsewise?"
+_NOTHING_REACHED = "nothing reached the proxy. Does the agent take its base URLs from Elsewise?"
 
 
 def logged_cell(config: str, trial: str, run: Snapshot) -> Cell:
     session = run.session
     cell = Cell(session.family, session.task or session.name, config, trial, LOGGED, session=session.name)
     cell.started, cell.tags, cell.ending = session.started, session.tags, run.ending
-    cell.logged_outcome = read_outcome(session.outcome)
+    cell.logged_outcome, cell.recorded_at, cell.commit = (
+        read_outcome(session.outcome),
+        session.started,
+        session.setup.commit,
+    )
     cell.problem = {"abandoned": "it was abandoned", "crashed": f"it ended with status {session.exit_status}"}.get(
         run.ending
     )
@@ -49,6 +53,10 @@ class Attempt:
         self._experiment = bench.plan.experiment
         self._configuration = self._experiment.configurations[trial.config]
         self._snapshot = snapshot_of(bench.store, trial.task.recording, trial.task.family)
+        if self._experiment.pin and "model" in self._experiment.live:
+            self._applied = pinned(self._configuration, self._snapshot)
+        else:
+            self._applied = self._configuration
         self._logged = snapshot_of(bench.store, trial.logged) if trial.logged else None
         agent = self._experiment.agent.model_copy(update={"user": "recorded"} if self._logged else {})
         self._user = User(self._task, self._logged or self._snapshot, agent, bench.helper)
@@ -75,12 +83,13 @@ class Attempt:
         else:
             cell = Cell(*trial.key(), task.mode, started=time.time(), tags=snapshot.session.tags | task.written.tags)
             cell.logged_outcome = self._logged and read_outcome(self._logged.session.outcome)
-        redactor = Redactor(bench.store.salt, bench.plan.config.redaction_rules(), bench.environ)
+        redactor = bench.plan.redactor(bench.store, bench.environ)
         cell.changes, cell.recording, cell.snapshot = (
             redactor.value(self._configuration.changes),
             task.recording,
             snapshot.digest,
         )
+        cell.recorded_at, cell.reference = (self._logged or snapshot).session.started, trial.logged
         actions = actions_of(bench.catalog, (snapshot.session, snapshot.calls))
         cell.recorded_calls, cell.recorded_writes = len(snapshot.calls), sum(action.took_effect for action in actions)
         return cell
@@ -114,8 +123,9 @@ class Attempt:
         script = (
             self._logged.model_calls if self._logged else snapshot.model_calls[: configuration.fork * self._is_built_in]
         )
+        run.session.setup.rewrites = run.journal.redactor.value(self._applied.for_replay())
         run.intervention = Intervention(
-            configuration, bench.environ, script, bench.meter, bench.helper.summarise, self._user.next_turn
+            self._applied, bench.environ, script, bench.meter, bench.helper.summarise, self._user.next_turn
         )
         return run
 
@@ -142,6 +152,7 @@ class Attempt:
         experiment, configuration, snapshot = self._experiment, self._configuration, self._snapshot
         if self._command and not self._is_built_in:
             command, folder = self._command, self._bench.plan.folder(snapshot)
+            cell.commit = self._bench.commit_of(folder, configuration.commit)
             if configuration.commit:
                 root, copy = self._bench.checkout(folder, configuration.commit)
                 program = str(folder / command[0]) if "/" in command[0] else command[0]
@@ -173,8 +184,9 @@ class Attempt:
         if proxy.https and proxy.https.refused:
             problem = "the agent opened a tunnel that is not HTTP, which passes only in record mode"
         if not (run.summary.sources or proxy.door.turned_away or self._is_built_in):
-            problem = " ".join(filter(None, [NOTHING_REACHED, ending.problem and f"Also, {ending.problem}"]))
+            problem = " ".join(filter(None, [_NOTHING_REACHED, ending.problem and f"Also, {ending.problem}"]))
         cell.ending, cell.problem = (HARNESS, problem) if problem else (ending.kind, ending.problem)
         cell.problem, output = run.journal.redactor.value([cell.problem, ending.output])
+        cell.results_changed = run.intervention.results_changed
         cell.output = output[-_MOST_OUTPUT_KEPT:]
         cell.simulated_turns, cell.faults_fired = self._user.simulated_turns, run.intervention.faults_fired

@@ -13,6 +13,7 @@ from ...proxy.interventions.intervention import Meter
 from ...recordings.store import Store
 from ..helper import Helper
 from ..plans import Plan
+from ..tasks import uncleared
 
 
 @dataclass
@@ -25,11 +26,18 @@ class Bench:
     helper: Helper
     emulations: Emulations
     scratch: Path
+    _commits: dict[tuple[Path, str | None], str | None] = field(default_factory=dict)
     _checkouts: dict[tuple[Path, str], Path] = field(default_factory=dict)
 
     @property
     def catalog(self) -> Catalog:
         return Catalog(self.plan.config)
+
+    def commit_of(self, folder: Path, ref: str | None) -> str | None:
+        if (folder, ref) not in self._commits:
+            commit, is_dirty = (git.resolve(folder, ref), False) if ref else git.state_of(folder)
+            self._commits[folder, ref] = commit and commit + "-dirty" * is_dirty
+        return self._commits[folder, ref]
 
     def checkout(self, folder: Path, ref: str) -> tuple[Path, Path]:
         """The root of the folder's repository, and a copy of it at that commit."""
@@ -48,6 +56,9 @@ async def open_bench(
     config, configurations = plan.config, plan.experiment.configurations
     # A run whose turns are fixed must not find its own real answers.
     hidden = {trial.logged for trial in plan.trials() if trial.logged and configurations[trial.config].fixed_turns}
+    if plan.experiment.isolate:
+        hidden |= {session.name for session in store.sessions()} - {task.recording for task in plan.tasks}
+    hidden |= uncleared(store, plan.experiment.purpose)
     may_emulate = any(task.mode in ("emulate", "sandbox", "shadow") for task in plan.tasks)
     may_emulate |= any("emulated" in (tool.on_miss or ()) for tool in config.tools.values())
     async with AsyncExitStack() as stack:

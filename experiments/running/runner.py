@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 from ...proxy.interventions.intervention import CapReached, Meter
 from ...recordings.errors import ElsewiseError, UsageError
-from ...recordings.redaction import Redactor
 from ...recordings.store import Store
-from ..cells import Cell, Round, begin_round, load_cells, rounds, save_round
+from ..cells import LOGGED, Cell, Round, begin_round, load_cells, rounds, save_round
 from ..plans import Plan, Trial
-from .attempts import NOTHING_REACHED, Attempt
+from ..thresholds import register_default
+from .attempts import Attempt
 from .bench import Bench, open_bench
 from .scoring import score
 
@@ -54,7 +54,7 @@ def _alone(store: Store, plan: Plan) -> Iterator[None]:
 
 def _round_for(store: Store, plan: Plan, sitting: Sitting, environ: Mapping[str, str]) -> Round:
     experiment = plan.experiment
-    definition = Redactor(store.salt, plan.config.redaction_rules(), environ).value(
+    definition = plan.redactor(store, environ).value(
         {key: value for key, value in experiment.given().items() if key != "tasks"}
         | {"order": list(experiment.configurations), "baseline": experiment.baseline, "notes": plan.notes}
     )
@@ -83,10 +83,11 @@ class _Pool:
         self._sitting.progress(self.done, self.total)
         # A service that ignores the proxy acts for real, so one run must show that it does not.
         while experiment.agent.url and self._waiting and (cells := await self._next()):
-            if (cells[0].problem or "").startswith(NOTHING_REACHED):
-                raise ElsewiseError(f"The experiment was stopped: the service answered, but {NOTHING_REACHED}")
-            if cells[0].mode != "logged" and (cells[0].model_sources or cells[0].tool_sources):
-                break
+            if cells[0].mode == LOGGED:
+                continue
+            if not (cells[0].model_sources or cells[0].tool_sources):
+                raise ElsewiseError(f"Stopped, since no call of the service's first run arrived: {cells[0].problem}")
+            break
         workers = [
             asyncio.create_task(self._work()) for _ in range(1 if experiment.agent.port else experiment.parallel)
         ]
@@ -123,6 +124,7 @@ class _Pool:
 async def run_experiment(plan: Plan, store: Store, environ: Mapping[str, str], sitting: Sitting) -> Round:
     """The round has no end time if the spending cap stopped it."""
     with _alone(store, plan):
+        register_default(store)
         current = _round_for(store, plan, sitting, environ)
         meter = Meter(
             plan.experiment.max_cost, current.spent or 0, current.spent is None and plan.experiment.max_cost is None

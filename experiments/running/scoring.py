@@ -8,10 +8,13 @@ from ...policies.catalog import Catalog
 from ...recordings.errors import ElsewiseError
 from ...recordings.redaction import Redactor
 from ...recordings.store import Store
-from ..cells import Cell, save_cell
+from ..actions import first_divergence
+from ..cells import LOGGED, Cell, save_cell
+from ..drift import drift
 from ..helper import Helper
 from ..measures import measure
 from ..plans import Trial, snapshot_of
+from ..robustness import note_effects
 from ..verifiers.checks import Copies, judge_version
 from ..verifiers.evidence import Evidence
 from ..verifiers.tables import Verify
@@ -67,12 +70,17 @@ async def score(bench: Bench, trial: Trial, ran: Cell, configs: list[str], copie
     """A cell for each configuration that judges this run. They are saved together."""
     store, catalog = bench.store, Catalog(bench.plan.config)
     snapshot = snapshot_of(store, trial.task.recording)
+    recorded = Evidence(catalog, snapshot)
     evidence = Evidence(catalog, snapshot_of(store, ran.session), ran.output)
     cells = [replace(ran, config=config) for config in configs]
     for cell in cells:
         verify, origin = bench.plan.verifiers(trial.task, cell.config, snapshot)
         cell.verifiers = None if cell.mode == "stepwise" else origin
         await judge(cell, verify, evidence, store, bench.environ, bench.helper, copies)
+        configuration = bench.plan.experiment.configurations[cell.config]
+        note_effects(cell, configuration, evidence, verify)
+        cell.diverged = first_divergence(recorded.actions, evidence.actions) is not None
+        cell.drift = [] if cell.mode == LOGGED else list(dict.fromkeys(drift(configuration, recorded, evidence)))
     with store.transaction():
         for cell in cells:
             save_cell(store, bench.round_id, cell)

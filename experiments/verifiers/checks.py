@@ -10,12 +10,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from ...policies.confinement import can_mount, over
 from ...policies.replicas import WORKSPACE
 from ...policies.tables import filled
 from ...proxy.processes import Child, Job, run_job
 from ...proxy.replicas.sandboxes import Copy
 from ...recordings.bodies import json_bytes, json_or
 from ...recordings.errors import ElsewiseError
+from ...recordings.messages import PROXY_MARK
 from ...recordings.outcomes import OUTCOMES, Outcome, read_outcome
 from ...recordings.trees import as_list, scalar_text, shorten
 from ..helper import Helper
@@ -60,26 +62,45 @@ def _check_ended(child: Child, what: str, seconds: float) -> None:
         raise ElsewiseError(f"{what} did not end within its timeout of {seconds:g} s")
 
 
+def _job(command: list[str], verify: Verify, evidence: Evidence, copies: Copies, environ: Mapping[str, str]) -> Job:
+    """In the run's own world: it is given the run, and the copies in place of the live systems."""
+    variables, folder = dict(environ), verify.cwd
+    urls = {copy.replica.upstream: copy.url for copy in copies.values() if copy.port}
+    for name, upstream in evidence.catalog.upstreams.items() if evidence.run.session.mode != "record" else ():
+        if upstream.env and upstream.kind == "tool":
+            variables[upstream.env] = urls.get(name, PROXY_MARK)
+    for copy in copies.values():
+        variables |= copy.variables
+    run = evidence.as_json() | {"states": {name: str(copy.path) for name, copy in copies.items()}}
+    command = [filled(argument, run["states"]) for argument in command]
+    if (workspace := copies.get(WORKSPACE)) and (original := workspace.replica.original):
+        command, folder = (
+            (over(workspace.path, original, command), original) if can_mount() else (command, workspace.path)
+        )
+    return Job(command, variables, folder, json_bytes(run))
+
+
 async def check_command(
     verify: Verify, evidence: Evidence, copies: Copies, environ: Mapping[str, str], missed: Outcome
 ) -> Finding | None:
     """It runs in the workspace's copy, if there is one. Only status 1 is a verdict; any other is a crash."""
-    places = {name: str(copy.path) for name, copy in copies.items()}
-    variables = {name: value for copy in copies.values() for name, value in copy.variables.items()}
-    command = [filled(argument, places) for argument in verify.command or []]
-    folder = copies[WORKSPACE].path if WORKSPACE in copies else verify.cwd
-    job = Job(command, {**environ, **variables}, folder, json_bytes(evidence.as_json() | {"states": places}))
-    child = await run_job(job, verify.timeout)
+    child = await run_job(_job(verify.command or [], verify, evidence, copies, environ), verify.timeout)
     _check_ended(child, "the verifier's command", verify.timeout)
     if child.status not in (0, 1):
         raise ElsewiseError(f"the verifier's command ended with status {child.status}: {child.last_words}")
     return Finding(missed, f"the verifier's command failed: {child.last_words}") if child.status else None
 
 
-async def call_function(verify: Verify, run: dict[str, Any] | None, environ: Mapping[str, str]) -> Any:
-    """With no run, it is only loaded."""
-    command = [sys.executable, str(Path(__file__).with_name("function_entry.py")), verify.function or ""]
-    child = await run_job(Job(command, environ, verify.cwd, json_bytes(run)), verify.timeout)
+def _function_command(verify: Verify) -> list[str]:
+    return [sys.executable, str(Path(__file__).with_name("function_entry.py")), verify.function or ""]
+
+
+async def load_function(verify: Verify, environ: Mapping[str, str]) -> None:
+    await _call_function(Job(_function_command(verify), environ, verify.cwd, b"null"), verify)
+
+
+async def _call_function(job: Job, verify: Verify) -> Any:
+    child = await run_job(job, verify.timeout)
     _check_ended(child, "the verifier's function", verify.timeout)
     if child.status:
         raise ElsewiseError(f"the verifier's function failed: {child.last_words}")
@@ -89,8 +110,7 @@ async def call_function(verify: Verify, run: dict[str, Any] | None, environ: Map
 async def check_function(
     verify: Verify, evidence: Evidence, copies: Copies, environ: Mapping[str, str], missed: Outcome
 ) -> Finding | None:
-    run = evidence.as_json() | {"states": {name: str(copy.path) for name, copy in copies.items()}}
-    returned = await call_function(verify, run, environ)
+    returned = await _call_function(_job(_function_command(verify), verify, evidence, copies, environ), verify)
     verdict, reason, *_ = [*(as_list(returned) or [returned]), "the verifier's function says so"]
     if (outcome := missed if verdict is False else read_outcome(verdict)) is None:
         raise ElsewiseError(

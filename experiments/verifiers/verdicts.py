@@ -44,11 +44,17 @@ def _no_answer(evidence: Evidence) -> Finding | None:
     """From here on, what the agent did was its reaction to Elsewise, or to an outage."""
     for number, call in enumerate(evidence.run.calls, 1):
         if call.source == "rejected":
-            return Finding("undetermined", f"call {number} had no answer: {shorten(call.note or '', 400)}", number)
+            return Finding("undetermined", f"call {number} had no answer: {shorten(call.note or '', 2000)}", number)
         if call.source == "sandbox" and call.state in ("unanswered", "unknown"):
             return Finding("undetermined", f"the replica did not answer call {number}", number)
     last = evidence.model_calls[-1] if evidence.model_calls else None
-    if last and last.reply and last.failed and last.source == "live" and evidence.run.session.mode != "record":
+    session = evidence.run.session
+    is_stalled = (
+        last and last.state == "aborted" and 2 * (last.ended - last.started) > (session.ended or 0) - session.started
+    )
+    if last and is_stalled and last.source == "live" and session.mode != "record":
+        return Finding("undetermined", "the model stalled: the run spent most of its time on one unfinished reply")
+    if last and last.reply and last.failed and last.source == "live" and session.mode != "record":
         return Finding("undetermined", f"the model failed with {last.reply.status}: {shorten(last.reply.text, 300)}")
     return None
 

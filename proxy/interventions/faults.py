@@ -4,14 +4,17 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from http import HTTPStatus
 
 from ...emulator.stubs import stub_reply
 from ...policies.variations import Fault
 from ...recordings.dialects import read_reply
 from ...recordings.messages import Chunk, Reply
+from ...recordings.trees import canonical
 from ..exchange import Answer, Broken, Exchange
 from ..mcp_answers import as_mcp
+from .perturbations import perturbed_result
 
 _STATUSES = {"error": 500, "rate_limit": 429, "timeout": 504}
 
@@ -57,13 +60,33 @@ def _note_loss(exchange: Exchange, real: Answer) -> None:
             exchange.run.add_to_state(replace(call, reply=reply, source=real.source, lost=None), operation)
 
 
+async def _perturbed(exchange: Exchange, answer: Answer) -> Answer:
+    """A write's reply is left alone, since it is the evidence of what the write did."""
+    run, call, operation = exchange.run, exchange.call, exchange.operation
+    chosen = run.intervention.perturbations_of(exchange.request, operation)
+    if not chosen or call.changes_state or operation.has_failed(answer.reply):
+        return answer
+    answer = await _whole(answer)
+    plain = operation.plain_reply(answer.reply)
+    value = reduce(perturbed_result, chosen, plain.value)
+    if canonical(value) == canonical(plain.value):
+        return answer
+    run.intervention.results_changed += 1
+    run.add_to_state(
+        replace(call, reply=run.journal.redactor.reply(answer.reply, from_model=False), source=answer.source), operation
+    )
+    reply = Reply.of_text(value, plain.status) if isinstance(value, str) else Reply.of_json(value, plain.status)
+    note = f"A {answer.source} answer, perturbed: {', '.join(each.kind for each in chosen)}."
+    made = Answer("fault", reply, note=note)
+    return replace(made, reply=as_mcp(exchange, made)) if operation.mcp else made
+
+
 async def with_faults(exchange: Exchange, answer: Callable[[Exchange], Awaitable[Answer]]) -> Answer:
     fault = exchange.run.intervention.fault_for(exchange.request, exchange.operation)
-    if fault is None:
-        return await answer(exchange)
-    if fault.kind == "delay":
-        await asyncio.sleep(fault.seconds)
-        return await answer(exchange)
+    if fault is None or fault.kind == "delay":
+        if fault:
+            await asyncio.sleep(fault.seconds)
+        return await _perturbed(exchange, await answer(exchange))
     real = await _whole(await answer(exchange)) if fault.when == "after" or fault.kind == "cut" else None
     if real:
         _note_loss(exchange, real)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from ...policies.policy import Decision, Policy
-from ...policies.variations import Fault, Variation
+from ...policies.variations import Fault, Perturbation, Variation
 from ...recordings.calls import Call
 from ...recordings.errors import UsageError
 from ...recordings.messages import Request
 from ...recordings.operations import Operation
+from .perturbations import with_original_labels
 from .rewrites import Summarise, is_hidden, is_step, rewritten
 
 _HIDDEN = Fault(tool="*", kind="error", status=403)
@@ -49,6 +50,7 @@ class Intervention:
     """From what the agent said, to the user's answer and where that came from."""
     steps: int = 0
     faults_fired: int = 0
+    results_changed: int = 0
     was_stopped: bool = False
     _matches: Counter[int] = field(default_factory=Counter)
 
@@ -60,6 +62,8 @@ class Intervention:
     async def rewrite(self, request: Request, operation: Operation, policy: Policy) -> Request:
         """Raises UsageError."""
         if not is_step(request, operation):
+            for perturbation in self.perturbations_of(request, operation):
+                request = with_original_labels(request, perturbation.labels) if perturbation.labels else request
             return request
         self.steps += 1
         if self.is_in_prefix or self.script_has(self.steps):
@@ -68,6 +72,13 @@ class Intervention:
             self.was_stopped = True
             raise CapReached("The experiment's spending cap is reached.")
         return await rewritten(self.variation, request, operation.dialect, policy.catalog, self.environ, self.summarise)
+
+    def perturbations_of(self, request: Request, operation: Operation) -> list[Perturbation]:
+        """Those of this tool's results. A renamed label must be put back in a call to any tool."""
+        if operation.kind != "tool" or operation.mcp == "housekeeping" or self.is_in_prefix:
+            return []
+        chosen = (each for each in self.variation.perturb if not (each.changes_definitions or each.as_fault))
+        return [each for each in chosen if each.labels or strikes(each.tool, request, operation)]
 
     def script_has(self, step: int) -> bool:
         return 0 < step <= len(self.script)
@@ -86,15 +97,15 @@ class Intervention:
         if operation.tool and is_hidden(self.variation, operation.tool) and not self.is_in_prefix:
             return _HIDDEN
         due = []
-        for number, fault in enumerate(self.variation.faults):
-            if strikes(fault, request, operation):
+        for number, fault in enumerate(self.variation.all_faults):
+            if strikes(fault.tool, request, operation):
                 self._matches[number] += 1
                 due += [fault] * (fault.always or self._matches[number] in fault.occurrence)
         self.faults_fired += bool(due)
         return next(iter(due), None)
 
 
-def strikes(fault: Fault, request: Request, operation: Operation) -> bool:
-    if operation.kind == "model" or fault.tool == "model":
-        return operation.kind == fault.tool
-    return fnmatchcase(operation.tool or f"{request.method} {request.path}", fault.tool)
+def strikes(tool: str, request: Request, operation: Operation) -> bool:
+    if operation.kind == "model" or tool == "model":
+        return operation.kind == tool
+    return fnmatchcase(operation.tool or f"{request.method} {request.path}", tool)

@@ -21,6 +21,7 @@ from ...recordings.operations import Operation
 from ...recordings.trees import as_dict, as_text, objects
 from .budget import drop_oldest
 from .layouts import LAYOUTS, Layout, spelled, tool_name
+from .perturbations import respell_schemas
 
 Summarise = Callable[[list[Turn]], Awaitable[str]]
 _GENERATES = re.compile(r"/(chat|generate|completions|invoke|invoke-with-response-stream)/?$")
@@ -158,6 +159,10 @@ async def rewritten(
         _set_sampling(variation, body, dialect)
     if variation.hide_tools:
         _hide_tools(variation, body, layout)
+    for kind in (each.kind for each in variation.perturb if each.changes_definitions):
+        lists = layout.tool_lists(body)
+        for definitions in lists if kind == "tool_order" else lists[-1:]:
+            definitions.reverse() if kind == "tool_order" else respell_schemas(definitions)
     if context := variation.context:
         dropped = drop_oldest(body, dialect, context.tokens)
         if dropped and context.overflow == "summarise" and summarise:

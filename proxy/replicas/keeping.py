@@ -1,6 +1,7 @@
 """States in the store: redacted, compressed, and kept once however many sessions share them."""
 
 import hashlib
+import re
 import sqlite3
 from collections.abc import Mapping
 from contextlib import closing, suppress
@@ -11,6 +12,10 @@ from ...recordings.redaction import Redactor
 from ...recordings.store import Store
 from ...recordings.vault import to_bytes
 from .states import SQLITE_HEADER, members_of, packed
+
+_SETTINGS_OR_DATA = re.compile(
+    r"(^|/)(\.[^/]*|credentials|config)$|\.(env|jsonl?|ya?ml|toml|ini|cfg|conf|properties|xml|sql|log)$"
+)
 
 
 def _quoted(name: str) -> str:
@@ -38,17 +43,19 @@ def _redact_database(data: bytes, redactor: Redactor) -> bytes:
         return database.serialize()
 
 
-def _redact_file(data: bytes, redactor: Redactor) -> bytes:
+def _redact_file(name: str, data: bytes, redactor: Redactor) -> bytes:
     if data.startswith(SQLITE_HEADER):
         with suppress(sqlite3.Error):  # as when it needs an extension; known secrets still go
             data = _redact_database(data, redactor)
     if b"\0" in data:
         return redactor.vault.blank_all(data)
+    if not _SETTINGS_OR_DATA.search(name):
+        return redactor.source_code(data)
     return to_bytes(redactor.text(data.decode(errors="surrogateescape")))
 
 
 def redacted(state: bytes, redactor: Redactor) -> bytes:
-    return packed((info, _redact_file(data, redactor)) for info, data in members_of(state))
+    return packed((info, _redact_file(info.name, data, redactor)) for info, data in members_of(state))
 
 
 def save_states(store: Store, states: Mapping[str, bytes]) -> dict[str, str]:

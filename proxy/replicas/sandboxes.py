@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 from ...policies.config import Config
-from ...policies.replicas import WORKSPACE, Replica, clashes, endpoint
+from ...policies.replicas import Replica, clashes, endpoint
 from ...policies.tables import filled
 from ...recordings.errors import ElsewiseError, UsageError
 from ..processes import Child, Job, run_job, running
@@ -147,7 +147,7 @@ class Sandboxes:
         environment = agent_environment(run, root, self._environ)
         recorded = run.playback.recording.session.upstreams.values() if run.playback else ()
         for name, replica in config.replicas.items():
-            if not (run.policy.uses_replicas or name == WORKSPACE):
+            if not (run.policy.uses_replicas or replica.is_used_directly):
                 continue
             if clash := next(clashes(replica, filter(None, (seen.get("url") for seen in recorded)), {}), None):
                 raise UsageError(f"replicas.{name}.{clash}")

@@ -72,11 +72,13 @@ def read_rows(path: Path, text: str, columns: Collection[str]) -> list[Row]:
         raise FileError(path, skipped + 1, f"two columns are named {twice}. Remove one.")
     rows = []
     for line, cells in records:
-        if not any(cells) or list(map(_column_name, cells)) == names:
+        if not any(cells) or cells == ["```"] or list(map(_column_name, cells)) == names:
             continue
         row = Row(path, skipped + line, dict(zip(names, cells + [""] * len(names), strict=False)))
         if any(cells[len(names) :]):
             raise row.error(f"it has more cells than the header. Put quotes around a cell that holds {delimiter!r}.")
+        if lacking := next((name for name in columns if names.index(name) >= len(cells)), None):
+            raise row.error(f"it ends before the column {lacking}. Mend or remove it.")
         rows.append(row)
     if not rows:
         raise FileError(path, None, "it has a header and no rows. Check that it is the right file.")
