@@ -248,10 +248,8 @@ def estimate_sections(view: View) -> list[Section]:
             if each.get("replay")
             else []
         )
-        size = "{decisions} decisions; effective sample size {effective_sample_size:.0f}; "
- "largest weight {largest_weight:.4g}.".format_map(
-            each
-        )
+        size = "{decisions} decisions; effective sample size {effective_sample_size:.0f}".format_map(each)
+        size += f"; largest weight {each['largest_weight']:.4g}."
         sections.append(
             Section(each.get("config", ""), [("estimate", "value (95% interval)"), *rows], [size, *each["warnings"]])
         )

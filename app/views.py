@@ -18,7 +18,7 @@ View = dict[str, Any]
 
 
 def session_view(session: Session, call_count: int) -> View:
-    names = ("name", "mode", "task", "family", "trial", "tags", "recording", "outcome", "exit_status")
+    names = ("name", "mode", "task", "family", "trial", "tags", "recording", "outcome", "propensity", "exit_status")
     started = datetime.fromtimestamp(session.started, UTC).isoformat(timespec="seconds")
     return {name: getattr(session, name) for name in names} | {"call_count": call_count, "started": started}
 

@@ -57,7 +57,7 @@ class _Checker:
                     yield f"configs.{name}: {error}"
         for name, configuration in self._experiment.configurations.items():
             if configuration.rewrites and self._rewrites.get(name) is False:
-                yield f"configs.{name}: replaces is {configuration.replaces!r}, and no recorded call asks for such a model."
+                yield f"configs.{name}: no recorded call asks for such a model as {configuration.replaces!r}."
         for problem in self._unknown_tools():
             yield problem
         for verify in filter(lambda each: each.function, self._functions.values()):

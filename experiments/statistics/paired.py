@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import signal, stats
+from scipy import stats
 
 from .rates import ALPHA, Estimate, Groups, estimate, unseen_share
 
@@ -68,7 +68,7 @@ def exact_p_value(before: Groups, after: Groups) -> float:
     for size, count in Counter(abs(step) for step in steps if step).items():
         spread = np.zeros(size * count + 1)
         spread[::size] = stats.binom.pmf(np.arange(count + 1), count, 0.5)
-        chances = signal.convolve(chances, spread)
+        chances = np.convolve(chances, spread)
     return float(np.clip(2 * chances[: min(steps[steps > 0].sum(), -steps[steps < 0].sum()) + 1].sum(), 0, 1))
 
 
