@@ -1,12 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Where PYTHONDONTWRITEBYTECODE is set, each of the many processes would compile the source anew.
+COMPILE = $(BIN)/python -m compileall -q __init__.py __main__.py app emulator experiments policies proxy recordings
 
-.PHONY: install demo test lint pytest heavy
+.PHONY: install demo test lint pytest heavy bench
 
 install: $(VENV)/.installed
 
 demo: $(VENV)/.installed
+	$(COMPILE)
 	$(BIN)/elsewise demo
 
 test: lint pytest
@@ -17,10 +20,18 @@ lint: $(VENV)/.dev-installed
 	$(BIN)/pyright --pythonpath $(BIN)/python
 
 pytest: $(VENV)/.dev-installed
+	$(COMPILE)
 	$(BIN)/pytest -q -n auto
 
 heavy: $(VENV)/.dev-installed
+	$(COMPILE)
 	$(BIN)/pytest -q -m heavy
+
+# AIRLINE names τ-bench's transcripts.jsonl, for the size of the store.
+bench: $(VENV)/.dev-installed
+	$(COMPILE)
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/scale.py streams big_store big_requests long_sessions $(AIRLINE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -38,6 +38,7 @@ class _Elsewise(click.Group):
         session_commands.show,
         session_commands.diff,
         session_commands.rm,
+        session_commands.prune,
         session_commands.import_,
         session_commands.export,
         policy_commands.policy,

@@ -123,6 +123,7 @@ def _experiment(source: str, config: "Config", changes: dict[str, Any], settings
 @_margin
 @click.option("--purpose", help="What it is for, in a store that asks.")
 @options.safety
+@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster.")
 @click.option("--dry-run", is_flag=True, help="Check it, and print the plan with its estimated cost.")
 @click.option("--fresh", is_flag=True, help="Start over instead of resuming.")
 @click.option("--rescore", is_flag=True, help="Judge the last round's runs again, and run nothing.")
@@ -137,6 +138,7 @@ def compare(
     dry_run: bool,
     fresh: bool,
     rescore: bool,
+    ray: str | None,
     **arguments: Any,
 ) -> None:
     """Run recorded tasks again under other configurations.
@@ -164,7 +166,9 @@ def compare(
     _check_reports(config, arguments)
     experiment = _experiment(source, config, changes, settings)
     with progress_bar() as progress:
-        running = run_comparison(experiment, config, os.environ, Sitting(fresh, rescore, progress), dry_run=dry_run)
+        running = run_comparison(
+            experiment, config, os.environ, Sitting(fresh, rescore, progress, ray), dry_run=dry_run
+        )
         result = run_async(until_stopped(running, "The same command goes on from here."))
     if dry_run:
         print_json(result) if as_json else say(as_text(plan_sections(result)))

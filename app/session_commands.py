@@ -103,6 +103,29 @@ def rm(config: "Config", as_json: bool, sessions: tuple[str, ...]) -> None:
         say(f"Removed {', '.join(sessions)}.")
 
 
+@click.command()
+@click.option("--older-than", required=True, metavar="AGE|DATE", help="As in 30d, 12h or 2026-01-31.")
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@options.configured
+def prune(config: "Config", as_json: bool, older_than: str, dry_run: bool) -> None:
+    """Remove old sessions, wipe their data, and shrink the store."""
+    from ..experiments.definition import moment
+
+    try:
+        before = moment(older_than)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--older-than") from None
+    size = config.store.stat().st_size if config.store.exists() else 0
+    with options.existing_store(config) as store:
+        names = store.older_than(before) if dry_run else store.prune(before)
+    freed = max(0, size - config.store.stat().st_size)
+    if as_json:
+        print_json({"removed": names, "freed_bytes": freed, "dry_run": dry_run})
+    else:
+        sessions = counted(len(names), "session")
+        say(f"Would remove {sessions}." if dry_run else f"Removed {sessions}, and freed {freed / 1e6:.1f} MB.")
+
+
 @click.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=options.FILE)
 @click.option("--tools", type=options.FILE, help="Tool definitions for transcripts.  [default: inferred]")
@@ -111,7 +134,7 @@ def rm(config: "Config", as_json: bool, sessions: tuple[str, ...]) -> None:
 @options.labels
 @options.configured
 def import_(config: "Config", as_json: bool, files: tuple[Path, ...], **choices: Any) -> None:
-    """Read HAR files, vcrpy cassettes, transcripts, outcomes or exports.
+    """Read HAR files, vcrpy cassettes, transcripts, outcomes, exports or other stores.
 
     All of it is imported, or nothing. What was imported before is not added again.
     """

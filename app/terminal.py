@@ -50,7 +50,3 @@ def log_to_terminal() -> None:
     logger = logging.getLogger("elsewise")
     logger.handlers = [_LogToTerminal()]
     logger.setLevel(logging.INFO)
-    # aiohttp logs a malformed request with a traceback and its bytes, credentials included.
-    logging.getLogger("aiohttp.server").addFilter(
-        lambda record: not (record.exc_info and type(record.exc_info[1]).__module__ == "aiohttp.http_exceptions")
-    )

@@ -30,7 +30,7 @@ def _comparison_lines(each: View) -> Iterator[str]:
     if needed := each["tasks_needed"]:
         yield f"  It would take about {needed['paired']} tasks run under both, or {needed['unpaired']} unpaired."
     if (bounds := each["bounds"])["worst"] != bounds["best"]:
-        yield f"  Undetermined runs could put the difference anywhere from {bounds['worst']:+.1%} to {bounds['best']:+.1%}."
+        yield f"  Undetermined runs could put the difference at {bounds['worst']:+.1%} to {bounds['best']:+.1%}."
     if saving := each["saving"]:
         repaid = (
             f", which repays the experiment in {saving['runs_to_repay']:.0f} runs" if saving["runs_to_repay"] else ""

@@ -107,7 +107,7 @@ class Archive:
         traces = []
         with Store(self._catalog.config.store) as store:
             for session, call_count in store.real_sessions(family):
-                if without is None or session.id != without.id:
+                if without is None or session.name != without.name:
                     if (session.id, call_count) not in self._traces:
                         self._traces[session.id, call_count] = Trace.of(
                             self._catalog, session, store.tool_calls(session)

@@ -205,7 +205,7 @@ class _Checker:
                 continue
             for command in filter(None, [replica.start, replica.stop, replica.check]):
                 check_command(command, replica.cwd) if "{" not in command[0] else None
-            states = snapshot.session.setup.states if snapshot.session.is_own else {}
+            states = snapshot.session.setup.states
             if replica.has_state and task.recording and not has_state(self._store, states.get(name)):
                 raise UsageError(
                     f"The recording {task.recording!r} has no state of the replica {name!r}. Record it again with "

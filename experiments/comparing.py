@@ -76,6 +76,7 @@ def compare(
     config: StrPath | None = None,
     store: StrPath | None = None,
     dry_run: bool = False,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Run an experiment, given as a file or as that file's tables. Returns what `elsewise compare --json` prints."""
     environ = dict(os.environ)
@@ -84,7 +85,7 @@ def compare(
         definition = parse_experiment(dict(experiment), Path("experiment"))
     else:
         definition = load_experiment(Path(experiment))
-    running = run_comparison(definition, loaded, environ, Sitting(), dry_run=dry_run)
+    running = run_comparison(definition, loaded, environ, Sitting(ray=ray), dry_run=dry_run)
     try:
         asyncio.get_running_loop()
     except RuntimeError:

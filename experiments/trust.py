@@ -195,6 +195,7 @@ def trust_map(store: Store, catalog: Catalog, families: Iterable[str] = ()) -> d
     known = [family for (family,) in store.query("SELECT DISTINCT family FROM sessions ORDER BY family")]
     history, maps = registered(store), [TrustMap(store, family) for family in families or known]
     earlier = "SELECT count(*) FROM outcomes WHERE json_extract(facts, '$.started') < ?"
+    earlier += " AND json_extract(facts, '$.mode') != 'logged'"
     return {
         "threshold": history[-1].details["threshold"] if history else DEFAULT_THRESHOLD,
         "thresholds": [

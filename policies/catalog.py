@@ -90,6 +90,19 @@ class Catalog:
         return calls
 
     def identify(self, request: Request) -> Operation:
+        upstream = self.upstreams.get(request.upstream)
+        if (
+            (known := request.memo.get("operation"))
+            and known[0] is self.config
+            and known[1] == (upstream and upstream.kind)
+        ):
+            return known[2]
+        operation = self._identify(request)
+        if not operation.mcp:  # a server's annotations may be yet to come
+            request.memo["operation"] = self.config, upstream and upstream.kind, operation
+        return operation
+
+    def _identify(self, request: Request) -> Operation:
         if request.upstream == TOOLS:
             return self.named(request.tool_name or "", own_effect=header(request.headers, EFFECT_HEADER))
         if request.upstream == TRANSCRIPT:

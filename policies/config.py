@@ -1,6 +1,7 @@
 """The keys of elsewise.toml."""
 
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from ..recordings.masks import Mask
 from ..recordings.prices import Price, Prices
 from .replicas import Replica
 from .rules import Rule
+from .serving import Serve
 from .tables import (
     Dollars,
     FunctionName,
@@ -119,6 +121,12 @@ class Grant(Table):
     min_group: Annotated[int, Field(ge=2)] = 10
 
 
+@cache
+def _one_of_equals(rules: RedactionRules) -> RedactionRules:
+    """So that what is remembered of a request under some rules can be checked by identity."""
+    return rules
+
+
 class Config(Table):
     store: Location = Path("elsewise.db")
     max_body_mib: Positive = 64
@@ -131,6 +139,7 @@ class Config(Table):
     families: dict[str, Family] = {}
     assign: dict[str, Arm] = {}
     grants: dict[str, Grant] = {}
+    serve: Serve = Serve()
     emulator: Emulator | None = None
     redact: Redact = Redact()
     prices: dict[str, PriceOverride] = {}
@@ -141,7 +150,7 @@ class Config(Table):
 
     def redaction_rules(self) -> RedactionRules:
         names, keep = (frozenset(map(str.lower, names)) for names in (self.redact.names, self.redact.keep))
-        return RedactionRules(tuple(self.redact.patterns), names, keep)
+        return _one_of_equals(RedactionRules(tuple(self.redact.patterns), names, keep))
 
     def price_list(self) -> Prices:
         return Prices({model: Price(**price.model_dump()) for model, price in self.prices.items()})

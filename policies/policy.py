@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Literal
 
 from ..recordings.calls import INVENTING_SOURCES
@@ -36,6 +37,9 @@ class Decision:
     permit: Permit | None = None
 
 
+_ONLY_RECORDED = Decision(("recorded",))
+
+
 @dataclass(frozen=True)
 class Policy:
     catalog: Catalog
@@ -61,15 +65,15 @@ class Policy:
                     f"--live {name}: that tool is a write, and only record mode sends writes. Drop the flag."
                 )
 
-    @property
+    @cached_property
     def replays(self) -> bool:
         return self.mode not in ("record", "shadow")
 
-    @property
+    @cached_property
     def model_is_live(self) -> bool:
         return not self.replays or "model" in self.live
 
-    @property
+    @cached_property
     def reads_are_live(self) -> bool:
         return not self.replays or bool(self.live - {"model"}) or self.may_use("live")
 
@@ -77,7 +81,7 @@ class Policy:
     def anything_is_live(self) -> bool:
         return self.model_is_live or self.reads_are_live
 
-    @property
+    @cached_property
     def uses_replicas(self) -> bool:
         modes = {self.mode, *(tool.mode for tool in self.catalog.config.tools.values())}
         return self.mode in ("emulate", "sandbox") and "sandbox" in modes
@@ -106,6 +110,8 @@ class Policy:
     def decide(self, request: Request, operation: Operation, *, caller_runs: bool = False) -> Decision:
         """With `caller_runs`, going live means that the caller runs the tool itself."""
         sources = self._sources(request, operation, has_address=caller_runs or request.tool_name is None)
+        if sources == _ONLY_RECORDED.sources and not self.uses_replicas:
+            return _ONLY_RECORDED
         if sources != ("live",) and (replica := self._replica(request, operation, caller_runs=caller_runs)):
             return Decision(("sandbox",), Permit(request, replica))
         # Whatever the sources say, this one line is what keeps a write from leaving.

@@ -3,17 +3,18 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from urllib.parse import quote, urljoin, urlsplit
 
 from ..policies.catalog import path_below
-from ..recordings.messages import PROXY_MARK, Headers, Request
+from ..recordings.messages import PROXY_MARK, Headers, Reply, Request
 
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
     lambda url: quote(url, safe=""),
     lambda url: url.replace("/", "\\/"),
 )
+_ADDRESS_HEADERS = ("location", "content-location", "operation-location", "set-cookie", "link")
 _LINK_TARGET = re.compile(r"(?<=<)[^<>]*(?=>)")
 _COOKIE_SCOPE = re.compile(r";\s*(?:domain=[^;]*|secure\s*(?=;|$))", re.IGNORECASE)
 _COOKIE_PATH = re.compile(r"(;\s*path=)(/[^;\s]+)", re.IGNORECASE)
@@ -46,8 +47,22 @@ class ProxyAddress:
     is_transparent: bool = False
     """The client uses real addresses, and all of them lead here, so none needs rewriting."""
 
+    @cached_property
+    def _port(self) -> bytes:
+        return self.origin.rpartition(":")[2].lstrip("/").encode()
+
+    def shows_in(self, message: Request | Reply, *more: str) -> bool:
+        """If not, there is nothing to mark."""
+        if message.memo.get("lacks") == self._port:
+            return False
+        texts = "".join([*more, *(value for _, value in message.headers)]).encode(errors="replace")
+        if self._port in texts or self._port in message.body:
+            return True
+        message.memo["lacks"] = self._port
+        return False
+
     def mark(self, data: bytes) -> bytes:
-        if self.origin.rpartition(":")[2].lstrip("/").encode() in data:
+        if self._port in data:
             for pattern, mark in _own_address(self.origin, self.root):
                 data = pattern.sub(lambda _, mark=mark: mark, data)
         return data
@@ -56,6 +71,8 @@ class ProxyAddress:
         return [(name, self.mark(value.encode()).decode()) for name, value in headers]
 
     def mark_request(self, request: Request) -> Request:
+        if not self.shows_in(request, request.query):
+            return request
         query, body = self.mark(request.query.encode()).decode(), self.mark(request.body)
         headers = self.mark_headers(request.headers)
         if (query, body, headers) == (request.query, request.body, request.headers):
@@ -67,6 +84,15 @@ class ProxyAddress:
             for spell in _SPELLINGS:
                 data = data.replace(spell(PROXY_MARK).encode(), spell(self.root).encode())
         return data
+
+
+def has_addresses(reply: Reply) -> bool:
+    """Whether any of its headers, or the proxy's mark in its body, must be rewritten for a client."""
+    if (found := reply.memo.get("has addresses")) is None:
+        mark = PROXY_MARK.removeprefix("http://")
+        in_headers = any(name.lower() in _ADDRESS_HEADERS or mark in value for name, value in reply.headers)
+        found = reply.memo["has addresses"] = in_headers or mark.encode() in reply.body
+    return found
 
 
 class Links:
@@ -103,7 +129,7 @@ class Links:
         for name, value in headers:
             if self._proxy.is_transparent:
                 pass
-            elif name.lower() in ("location", "content-location", "operation-location"):
+            elif name.lower() in _ADDRESS_HEADERS[:3]:
                 value = self._header_link(value)
             elif name.lower() == "set-cookie":
                 value = self._cookie(value)

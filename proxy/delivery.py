@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import cached_property
 
 from ..recordings.calls import State
 from ..recordings.dialects import Completion, read_events
 from ..recordings.messages import Chunk, Headers, Reply
 from ..recordings.streams import edit_payload, is_stream
-from .addresses import Links
+from .addresses import Links, has_addresses
 from .exchange import Answer, Broken, Client, Exchange
 from .judging import Judge
 from .run import now
@@ -24,27 +25,33 @@ class Delivery:
     def __init__(self, exchange: Exchange, client: Client, *, pace: bool) -> None:
         self._run, self._call, self._operation = exchange.run, exchange.call, exchange.operation
         self._journal = exchange.run.journal
-        self._client = client
+        self._exchange, self._client = exchange, client
         self._pace = pace
         self._judge = Judge(exchange)
-        self._links = Links(client.address, self._run.addresses(), self._call.request)
         self._held: list[Chunk] = []
         self._has_begun = self._is_finished = False
+
+    @cached_property
+    def _links(self) -> Links:
+        return Links(self._client.address, self._run.addresses(), self._call.request)
 
     async def deliver(self, answer: Answer) -> None:
         """Raises Refusal, with nothing sent, if the answer must be withheld."""
         call = self._call
         call.source, call.repeated, call.note = answer.source, answer.repeated, answer.note
         call.accuracy = answer.accuracy
-        if refusal := self._judge.check_redirect(self._marked(replace(answer.reply, chunks=[])), self._links):
+        is_redirect = 300 <= answer.reply.status < 400
+        if is_redirect and (refusal := self._judge.check_redirect(self._marked(answer.reply), self._links)):
             raise refusal
         if answer.rest is not None:
-            await self._relay(replace(answer.reply, streamed=True), answer.rest)
+            await self._relay(replace(answer.reply, chunks=[], streamed=True), answer.rest)
             return
         self._journal.set_reply(call, self._operation, self._marked(answer.reply))
         if answer.source != "rejected" and (refusal := self._judge.check_asks(call.reply)):
             raise refusal
-        self._finish(answer.state, with_chunks=True)
+        self._finish(answer.state)
+        if self._exchange.was_sent:
+            await self._journal.commit()
         await self._play(answer)
 
     def abandon(self) -> None:
@@ -62,8 +69,11 @@ class Delivery:
         reply = answer.reply
         is_cut = answer.state in ("incomplete", "aborted")
         if not is_cut and not (reply.streamed and self._pace):
-            await self._keep_pace(reply.chunks)
-            await self._client.reply(reply.status, self._headers(reply), self._outgoing(reply.body, reply))
+            if self._pace:
+                await self._keep_pace(reply.chunks)
+            is_as_it_is = self._call.kind == "model" and not has_addresses(reply)
+            body = reply.body if is_as_it_is else self._outgoing(reply.body, reply)
+            await self._client.reply(reply.status, self._headers(reply), body)
             return
         await self._begin(reply)
         for chunk in reply.chunks:
@@ -77,8 +87,9 @@ class Delivery:
     async def _relay(self, head: Reply, batches: AsyncIterator[list[bytes]]) -> None:
         call, state = self._call, "complete"
         call.state = "incomplete"  # and so it stays, if this process is killed
-        self._journal.set_reply(call, self._operation, self._marked(head))
+        self._journal.set_reply(call, self._operation, self._marked(replace(head, chunks=[])))
         self._journal.save(call)
+        await self._journal.commit()
         try:
             await self._pass_on(head, batches)
         except Broken as error:
@@ -90,9 +101,10 @@ class Delivery:
             state, call.source, call.note = "complete", "rejected", str(refusal)
             event = refusal.last_event(self._operation.dialect, head.content_type)
             self._held = [Chunk(now() - call.started, event)]
-        await self._release(len(self._held), head)
+        await self._release(len(self._held), head, is_text=False)
         await self._begin(head)
         self._finish_stream(state)
+        await self._journal.commit()
         if state == "incomplete":
             self._client.cut()
 
@@ -104,23 +116,26 @@ class Delivery:
         if not holds_head:
             await self._begin(head)
         async for events in batches:
-            ready = 0
+            ready, is_text = 0, dialect is not None and len(self._held) == 0
             for event in events:
                 self._held.append(Chunk(now() - self._call.started, event))
                 seen = read_events(dialect, event, head.content_type) if dialect else Completion()
                 has_asks |= bool(seen.asks)
+                is_text &= bool(seen.text or seen.thinks) and not (has_asks or seen.finished)
                 if seen.finished and has_asks:
                     has_asks = self._judge.check_asks(self._so_far()) is not None
                 holds_head &= not (seen.text or seen.thinks or (seen.finished and not has_asks))
                 if not (holds_head or (has_asks and self._judge.is_strict)):
                     ready = len(self._held)
-            await self._release(ready, head)
+            await self._release(ready, head, is_text=is_text)
 
-    async def _release(self, count: int, head: Reply) -> None:
-        """Commit the first held events, then send them."""
+    async def _release(self, count: int, head: Reply, *, is_text: bool) -> None:
+        """Commit the first held events, then send them. A model's mere text may be committed just after."""
         chunks, self._held = self._held[:count], self._held[count:]
         if chunks:
-            self._journal.append(self._call, self._marked(replace(head, chunks=chunks)).chunks)
+            self._journal.append(self._call, self._marked_chunks(chunks, head))
+            if not is_text:
+                await self._journal.commit()
             await self._begin(head)
             await self._client.send(b"".join(self._outgoing(chunk.data, head) for chunk in chunks))
 
@@ -135,13 +150,13 @@ class Delivery:
     def _finish_stream(self, state: State) -> None:
         reply = self._call.reply
         self._call.failed |= reply is not None and self._operation.has_failed(reply)
-        self._finish(state, with_chunks=False)
+        self._finish(state)
         if reply and not is_stream(reply.content_type):
             self._journal.mend_split_secrets(self._call)
 
-    def _finish(self, state: State, *, with_chunks: bool) -> None:
+    def _finish(self, state: State) -> None:
         self._call.state = state
-        self._run.finish(self._call, self._operation, self._judge.completion, with_chunks=with_chunks)
+        self._run.finish(self._call, self._operation, self._judge.completion)
         self._is_finished = True
 
     async def _begin(self, reply: Reply) -> None:
@@ -160,12 +175,17 @@ class Delivery:
         labels = [("x-elsewise-source", self._call.source)] + [("x-elsewise-repeated", "true")] * self._call.repeated
         if (accuracy := self._call.accuracy_label) is not None:
             labels.append(("x-elsewise-accuracy", str(accuracy)))
-        return self._links.headers(reply.headers) + labels
+        return (self._links.headers(reply.headers) if has_addresses(reply) else reply.headers) + labels
 
     def _marked(self, reply: Reply) -> Reply:
-        address = self._client.address
-        chunks = [Chunk(at, edit_payload(data, reply.content_type, address.mark)) for at, data in reply.chunks]
-        return replace(reply, headers=address.mark_headers(reply.headers), chunks=chunks)
+        if not (address := self._client.address).shows_in(reply):
+            return reply
+        return replace(
+            reply, headers=address.mark_headers(reply.headers), chunks=self._marked_chunks(reply.chunks, reply)
+        )
+
+    def _marked_chunks(self, chunks: list[Chunk], reply: Reply) -> list[Chunk]:
+        return [Chunk(at, edit_payload(data, reply.content_type, self._client.address.mark)) for at, data in chunks]
 
     def _outgoing(self, data: bytes, reply: Reply) -> bytes:
         data = edit_payload(data, reply.content_type, self._client.address.unmark)

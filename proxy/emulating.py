@@ -88,7 +88,10 @@ class Emulations:
         traces = self._archive.traces(run.session.family, without=run.session)
         traces = [trace for trace in traces if trace.session.name not in self._hidden]
         recording = run.playback and run.playback.recording
-        is_missing = recording and all(trace.session.id != recording.session.id for trace in traces)  # as from a file
+        is_missing = recording and all(
+            (trace.session.name, trace.session.started) != (recording.session.name, recording.session.started)
+            for trace in traces
+        )  # as from a file
         if recording and is_missing and any(entry.call.kind == "tool" for entry in recording.entries):
             traces.append(Trace.of(run.policy.catalog, recording.session, [entry.call for entry in recording.entries]))
         return traces

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import AsyncExitStack
-from typing import Self
+from functools import partial
+from typing import TYPE_CHECKING, Self
 
 from ..emulator.questions import NoAnswer
 from ..policies.advice import how_to_allow
@@ -16,13 +17,11 @@ from ..recordings.errors import ElsewiseError, StoreError, did_you_mean
 from ..recordings.messages import TOOLS, Request
 from ..recordings.store import Store
 from .delivery import Delivery
-from .egress import Egress
-from .emulating import Emulations, Invented, LiveReads
 from .exchange import Answer, AnswerSource, Client, Exchange
 from .interventions.faults import with_faults
-from .live import Live
 from .mcp_answers import Housekeeping, as_mcp
 from .mcp_events import EventChannels, LiveEvents
+from .metrics import Tally
 from .refusals import FORBIDDEN, MISS, Refusal, ignore_lines, miss_details
 from .replicas.sandboxes import Sandboxes
 from .retries import Retries
@@ -31,6 +30,9 @@ from .run import Run, Settings
 from .runs import Runs
 from .signing import check_signing_is_installed
 from .sources import Recorded, Scripted, Stubbed
+
+if TYPE_CHECKING:
+    from .emulating import Emulations
 
 log = logging.getLogger("elsewise")
 
@@ -42,10 +44,11 @@ class Engine:
         catalog: Catalog,
         settings: Settings,
         environ: Mapping[str, str],
-        emulations: Emulations | None = None,
+        emulations: "Emulations | None" = None,
     ) -> None:
         """Engines that are given the same `emulations` learn their rules once."""
         self.policy = Policy(catalog, settings.mode, frozenset(settings.live))
+        self.tally = Tally()
         self.sandboxes = Sandboxes(environ)
         self.runs = Runs(store, self.policy, settings, environ)
         self._pace = settings.pace
@@ -57,16 +60,24 @@ class Engine:
         self._own_emulations = None
         if self.policy.anything_is_live and any(upstream.sign for upstream in catalog.upstreams.values()):
             check_signing_is_installed()
-        if emulations is None and settings.mode != "record" and (self.policy.may_invent or self.policy.reads_are_live):
-            with_model = self.policy.may_use("emulated")
-            emulations = self._own_emulations = Emulations(catalog, store, environ, with_model=with_model)
-        if emulations:
+        # Each part is imported only where it can be used, since a plain replay should start at once.
+        if settings.mode != "record" and (self.policy.may_invent or self.policy.reads_are_live):
+            from .emulating import Emulations, Invented
+
+            if emulations is None:
+                with_model = self.policy.may_use("emulated")
+                emulations = self._own_emulations = Emulations(catalog, store, environ, with_model=with_model)
             self._sources |= {name: Invented(name, emulations) for name in INVENTING_SOURCES}
         # With nothing live there is no egress at all, so no bug in a policy can reach the network.
         if self.policy.anything_is_live or self.policy.uses_replicas:
-            self._add_egress(Egress(catalog.config.max_body), emulations)
+            self._add_egress(emulations)
 
-    def _add_egress(self, egress: Egress, emulations: Emulations | None) -> None:
+    def _add_egress(self, emulations: "Emulations | None") -> None:
+        from .egress import Egress
+        from .emulating import LiveReads
+        from .live import Live
+
+        egress = Egress(self.policy.catalog.config.max_body)
         self._resources.push_async_callback(egress.aclose)
         if self.policy.uses_replicas:
             self._sources["sandbox"] = LiveEvents(Live(egress, "sandbox"), self.channels)
@@ -89,7 +100,7 @@ class Engine:
 
     async def handle(self, run: Run, request: Request, client: Client) -> None:
         """Raises Refusal for a request that it cannot even store."""
-        catalog = run.policy.catalog
+        catalog, intervention = run.policy.catalog, run.intervention
         if client.runner and request.upstream != TOOLS:
             catalog.upstreams.setdefault(request.upstream, Upstream())  # a server on stdio needs no table
         if request.upstream != TOOLS and request.upstream not in catalog.upstreams:
@@ -100,31 +111,46 @@ class Engine:
                 f"The base URL must end in one of {', '.join(catalog.upstreams)}; add others under [upstreams].",
             )
         operation, exchange, objection = catalog.identify(request), None, None
-        if run.policy.uses_replicas and operation.kind == "tool":
-            await self.sandboxes.of(run, client.address.root)
+        run.under_way += 1
         try:
-            if (changed := await run.intervention.rewrite(request, operation, run.policy)) is not request:
-                request, operation = changed, catalog.identify(changed)
-        except ElsewiseError as error:
-            objection = str(error)
-        try:
+            if operation.kind == "tool" and run.policy.uses_replicas:
+                await self.sandboxes.of(run, client.address.root)
+            try:
+                if (
+                    intervention
+                    and (changed := await intervention.rewrite(request, operation, run.policy)) is not request
+                ):
+                    request, operation = changed, catalog.identify(changed)
+            except ElsewiseError as error:
+                objection = str(error)
             call = run.begin(client.address.mark_request(request), operation)
-            decision = run.intervention.decide(run.policy, request, operation, caller_runs=client.runner is not None)
-            exchange = Exchange(run, request, call, operation, decision, client.address, client.runner)
-            exchange.objection = objection
-            async with exchange.cleanup:
-                await self._serve(exchange, Delivery(exchange, client, pace=self._pace))
+            decide = partial(intervention.decide, run.policy) if intervention else run.policy.decide
+            decision = decide(request, operation, caller_runs=client.runner is not None)
+            exchange = Exchange(run, request, call, operation, decision, client.address, client.runner, None, objection)
+            await self._serve(exchange, Delivery(exchange, client, pace=self._pace))
         except StoreError as error:
             was_sent = exchange and exchange.was_sent
             outcome = "was sent, but its reply is withheld because it cannot be stored" if was_sent else "was not sent"
             raise Refusal(MISS, "elsewise_store_failed", f"{error} The request {outcome}.") from error
+        finally:
+            run.under_way -= 1
+            if exchange:
+                run.last_used = exchange.call.ended
+                self.tally.count(exchange.call)
+                if exchange.resources:
+                    await exchange.resources.aclose()
 
     async def _serve(self, exchange: Exchange, delivery: Delivery) -> None:
         try:
             try:
                 if exchange.objection:
                     raise Refusal(FORBIDDEN, "elsewise_rewrite", exchange.objection)
-                await delivery.deliver(await with_faults(exchange, self._answer_once))
+                answering = (
+                    with_faults(exchange, self._answer_once)
+                    if exchange.run.intervention
+                    else self._answer_once(exchange)
+                )
+                await delivery.deliver(await answering)
             except Refusal as refusal:
                 log.warning("%s", refusal)
                 reply = refusal.reply(exchange.operation.dialect, exchange.call.request)
@@ -133,8 +159,8 @@ class Engine:
             delivery.abandon()
             raise
 
-    async def _answer_once(self, exchange: Exchange) -> Answer:
-        return await self._retries.answer(exchange, self._answer)
+    def _answer_once(self, exchange: Exchange) -> Awaitable[Answer]:
+        return self._retries.answer(exchange, self._answer) if exchange.call.changes_state else self._answer(exchange)
 
     async def _answer(self, exchange: Exchange) -> Answer:
         passes: dict[str, str] = {}

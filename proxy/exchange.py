@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..policies.policy import Decision
@@ -37,7 +37,7 @@ class Broken(Exception):
     """A live reply stopped short."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Answer:
     source: Source
     reply: Reply
@@ -51,7 +51,7 @@ class Answer:
     """It is in the caller's protocol already. Otherwise an MCP caller needs it wrapped."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Exchange:
     run: Run
     request: Request
@@ -61,11 +61,17 @@ class Exchange:
     decision: Decision
     address: ProxyAddress
     runner: Runner | None
-    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    resources: AsyncExitStack | None = None
     objection: str | None = None
     """Why the request could not be rewritten."""
     miss: Miss | None = None
     was_sent: bool = False
+
+    @property
+    def cleanup(self) -> AsyncExitStack:
+        """Unwound when the call has ended. Most need none."""
+        self.resources = self.resources or AsyncExitStack()
+        return self.resources
 
 
 class AnswerSource(Protocol):

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from ..policies.catalog import Catalog
 from ..recordings.calls import MAX_NAME_LENGTH, UNFIT_IN_NAME, Recorded, Session, check_session_name
+from ..recordings.copying import backup, copy_session, is_database
 from ..recordings.dialects import read_reply, route_dialect
 from ..recordings.errors import BadRequest, UsageError
 from ..recordings.files import FileError
@@ -16,6 +17,7 @@ from ..recordings.formats import read_file
 from ..recordings.formats.common import Imported
 from ..recordings.formats.transcripts import read_tools
 from ..recordings.messages import decoded_path
+from ..recordings.restrictions import check_raw_export
 from ..recordings.store import Store
 from ..recordings.trees import as_dict, canonical
 from .journal import Journal
@@ -89,16 +91,48 @@ def _name(imported: Imported, options: ImportOptions) -> str:
     return options.session or options.prefix + name
 
 
+def _merge(store: Store, path: Path, options: ImportOptions, result: ImportResult) -> None:
+    """Another store's sessions, as they are. It is read from a copy, so that it is left untouched."""
+    with TemporaryDirectory() as folder, Store(backup(path, Path(folder, "copy.db"))) as source:
+        check_raw_export(source)
+        names: dict[str | None, str] = {}
+        for session in source.sessions():
+            # One that had not ended may have grown since. It is then added again, beside its earlier part.
+            size = source.query("SELECT count(*) FROM calls WHERE session_id = ?", session.id)[0][0]
+            origin = canonical([source.salt, session.id, session.started, size, options.prefix])
+            digest = hmac.digest(store.salt.encode(), origin.encode(), "sha256").hex()
+            if same := store.find_import(digest):
+                names[session.name] = same[0].name
+                result.already_there.append(same[0].name)
+                continue
+            labels = {
+                "task": options.task or session.task,
+                "family": options.family or session.family,
+                "tags": session.tags | options.tags,
+            }
+            recording = names.get(session.recording, session.recording)
+            copy = copy_session(
+                source, session, store, name=options.prefix + session.name, recording=recording, digest=digest, **labels
+            )
+            names[session.name] = copy.name
+            result.added.append(copy)
+
+
 def import_files(store: Store, catalog: Catalog, paths: Sequence[Path], options: ImportOptions) -> ImportResult:
     """All or nothing. What is already in the store is left as it is."""
     for chosen in filter(None, [options.session, options.prefix]):
         check_session_name(chosen)
     tools = read_tools(options.tools) if options.tools else []
-    files = [(path, read_file(path, tools, catalog.config.max_body)) for path in paths]
+    stores = list(filter(is_database, paths))
+    if stores and options.session:
+        raise UsageError("--session names one session, but a store may hold several. Use --prefix instead.")
+    files = [(path, read_file(path, tools, catalog.config.max_body)) for path in paths if path not in stores]
     if options.session and sum(len(found) for _, found in files) > 1:
         raise UsageError("--session names one session, but there are several to import. Use --prefix instead.")
     result = ImportResult()
     with store.transaction():
+        for path in (path for path in stores if not path.samefile(store.path)):
+            _merge(store, path, options, result)
         for path, found in files:
             occurrences: Counter[str] = Counter()
             for imported in found:

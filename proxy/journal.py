@@ -1,8 +1,8 @@
 """Write one session's calls to the store: redacted, read for model and usage, and tied to the model's asks."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 from ..policies.catalog import Catalog
 from ..recordings.asks import OpenAsks
@@ -12,20 +12,31 @@ from ..recordings.messages import Chunk, Reply, Request
 from ..recordings.operations import Operation
 from ..recordings.redaction import Redactor
 from ..recordings.store import Store
+from .committing import Committer
 
 # Each costs a scan of the session. A reply that lists hundreds of tokens is redacted, but not hunted for.
 _MOST_SCRUBBED = 30
 
 
 class Journal:
-    def __init__(self, store: Store, session: Session, catalog: Catalog, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        store: Store,
+        session: Session,
+        catalog: Catalog,
+        environ: Mapping[str, str],
+        committer: Committer | None = None,
+    ) -> None:
+        """With no `committer`, calls are written when it closes. A session with no id is not kept at all."""
+        self._committer = committer
+        self.is_lost = False
+        """It was to be kept, but the store failed when it began."""
         self.store = store
         self.session = session
         self.catalog = catalog
         self.redactor = Redactor(session.salt, catalog.config.redaction_rules(), environ)
         self._asks = OpenAsks(catalog.links)
         self._upstreams_seen: set[str] = set()
-        self._secrets_known_at_open = WeakKeyDictionary[Call, int]()
         self._has_saved = False
 
     def open(self, request: Request, operation: Operation, started: float) -> Call:
@@ -33,7 +44,7 @@ class Journal:
         call = operation.new_call(self.redactor.request(request))
         call.started = call.ended = started
         self._scrub()
-        self._secrets_known_at_open[call] = len(self.redactor.vault)
+        call.request.memo["vault"] = self.redactor.vault.state
         self._note_upstream(call.request)
         return call
 
@@ -51,7 +62,7 @@ class Journal:
                 assert tool_call.reply is not None
                 self.set_reply(tool_call, tool, tool_call.reply)
                 in_process.append((tool_call, tool))
-            self._resave(tool_call, with_chunks=settled.is_new)
+            self._resave(tool_call)
         return in_process
 
     def set_reply(self, call: Call, operation: Operation, reply: Reply) -> None:
@@ -61,9 +72,16 @@ class Journal:
     def append(self, call: Call, chunks: list[Chunk]) -> None:
         assert call.reply is not None
         content_type, from_model = call.reply.content_type, call.kind == "model"
-        self.store.append_chunks(
-            call, [self.redactor.chunk(each, content_type, from_model=from_model) for each in chunks]
-        )
+        redacted = [self.redactor.chunk(each, content_type, from_model=from_model) for each in chunks]
+        if self.session.id is None:
+            call.reply.chunks += redacted
+        else:
+            self.store.queue_chunks(self.session, call, redacted)
+            self._flush_soon()
+
+    @property
+    def open_asks(self) -> list[Ask]:
+        return self._asks.asks
 
     def asked(self, call: Call, asks: list[Ask]) -> None:
         self.redactor.heard_from_model([ask.arguments for ask in asks])
@@ -74,16 +92,25 @@ class Journal:
         """For proposals, which nothing will carry out."""
         self._asks = OpenAsks(self.catalog.links)
 
-    def save(self, call: Call, *, with_chunks: bool = True) -> None:
-        if self._secrets_known_at_open.get(call, len(self.redactor.vault)) != len(self.redactor.vault):
+    def save(self, call: Call) -> None:
+        """It is written in a moment. Where that must come before anything else, await `commit`."""
+        if call.request.memo.get("vault", state := self.redactor.vault.state) != state:
             call.request = self.redactor.request(call.request)
-        self.store.save_call(self.session, call, with_chunks=with_chunks)
-        self._has_saved = True
+        if self.session.id is not None:
+            self.store.queue_call(self.session, call)
+            self._has_saved = True
+            self._flush_soon()
+        elif self.is_lost:
+            self.store.dropped.add([call])
 
-    def finish(self, call: Call, completion: Completion | None = None, *, with_chunks: bool = True) -> None:
+    async def commit(self) -> None:
+        if self._committer and self.session.id is not None:
+            await self._committer.now(self.session)
+
+    def finish(self, call: Call, completion: Completion | None = None) -> None:
         if completion and call.kind == "model":
             call.model, call.usage = completion.model or call.model, completion.usage or call.usage
-        self.save(call, with_chunks=with_chunks)
+        self.save(call)
         self._scrub()
         if call.kind == "tool":
             self._asks.saw(call)
@@ -96,29 +123,47 @@ class Journal:
         if (redacted := self.redactor.reply(whole, from_model=call.kind == "model")) != whole:
             call.reply = redacted
             self.save(call)
-            self.store.wipe_log()
+            with self._tolerating():
+                self.store.purge(self.session)
+
+    def save_session(self) -> None:
+        if self.session.id is not None:
+            with self._tolerating():
+                self.store.update_session(self.session)
 
     def close(self) -> None:
         for call in self._asks.close():
-            self._resave(call, with_chunks=False)
-        self.store.update_session(self.session)
+            self._resave(call)
+        if self._committer:
+            self._committer.flush()
+        else:
+            self.store.save_calls(self.session, [])
+        self.save_session()
 
-    def _resave(self, call: Call, *, with_chunks: bool) -> None:
+    def _flush_soon(self) -> None:
+        if self._committer:
+            self._committer.soon(self.session)
+
+    def _tolerating(self) -> AbstractContextManager[object]:
+        return self._committer.tolerating() if self._committer else nullcontext()
+
+    def _resave(self, call: Call) -> None:
         """Redacted again, since more secrets may be known by now."""
         call.request = self.redactor.request(call.request)
         if call.reply:
             call.reply = self.redactor.reply(call.reply, from_model=call.kind == "model")
-        self.save(call, with_chunks=with_chunks)
+        self.save(call)
 
     def _scrub(self) -> None:
         """A value that gave no sign of being a credential until it was used as one."""
-        news = self.redactor.vault.take_news()
-        secrets = news[:_MOST_SCRUBBED] if self._has_saved else []
-        calls = {call.id: call for secret in secrets for call in self.store.calls_holding(self.session, secret)}
-        for call in calls.values():
-            self._resave(call, with_chunks=True)
-        if calls:
-            self.store.wipe_log()
+        if (news := self.redactor.vault.take_news()[:_MOST_SCRUBBED]) and self._has_saved:
+            with self._tolerating():
+                if self._committer:
+                    self._committer.flush()
+                if self.store.holds(self.session, news):
+                    for call in self.store.calls(self.session):
+                        self._resave(call)
+                    self.store.purge(self.session)
 
     def _note_upstream(self, request: Request) -> None:
         name, session = request.upstream, self.session
@@ -128,5 +173,5 @@ class Journal:
             session.upstreams.setdefault(name, {"url": upstream.url, "kind": upstream.kind, "env": upstream.env})
             if session.recording is None:  # a run's own keys are stand-ins for its recording's
                 session.callers.setdefault(name, self.redactor.fingerprint(request))
-            self.store.update_session(session)
+            self.save_session()
         self._upstreams_seen.add(name)

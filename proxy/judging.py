@@ -21,7 +21,10 @@ class Judge:
 
     def read(self, reply: Reply | None) -> None:
         if self._dialect and reply:
-            self.completion = read_reply(self._dialect, self._call.request, reply)
+            key = "completion", self._dialect, len(reply.chunks)
+            if key not in reply.memo:
+                reply.memo[key] = read_reply(self._dialect, self._call.request, reply)
+            self.completion = reply.memo[key]
 
     def may_refuse_asks(self) -> bool:
         """Whether the request offers the model a tool that it would not be allowed to ask for."""

@@ -1,6 +1,8 @@
 """The two ways to run a proxy: around one command, or until it is told to stop."""
 
+import asyncio
 import logging
+import signal
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -96,6 +98,7 @@ def open_run(proxy: Proxy, launch: Launch) -> Run:
     with proxy.engine.runs.store.transaction() if proxy.engine.policy.replays else nullcontext():
         run = proxy.engine.runs.open_default(launch.session, append=launch.append)
         if (problem := foreseen_problem(run)) and run.playback:
+            proxy.engine.runs.discard(run)
             raise UsageError(problem)
     if problem:
         log.warning("%s", problem)
@@ -111,16 +114,19 @@ def _note_setup(run: Run, launch: Launch) -> None:
     }
     session.doors = {door: choice for door, choice in doors.items() if choice}
     session.setup.directory = str(Path.cwd())
-    session.setup.commit, session.setup.dirty = git.state_of(Path.cwd())
+    if run.playback is None:
+        session.setup.commit, session.setup.dirty = git.state_of(Path.cwd())
     session.setup.workspace = launch.workspace and str(launch.workspace.resolve())
     if run.playback is None:
         session.setup.input, session.setup.verifiers = redactor.value([launch.input, launch.verifiers])
-    run.journal.store.update_session(session)
+    run.journal.save_session()
 
 
 async def _keep_final_states(proxy: Proxy, stage: Stage, launch: Launch) -> None:
     """Verifiers may need them. Failing to get them loses nothing of the session."""
     journal = stage.run.journal
+    if not launch.config.replicas:
+        return
     try:
         if launch.settings.mode == "record":
             states = capture_originals(launch.config, launch.environ, journal.redactor, with_commands=False)
@@ -154,6 +160,17 @@ async def wrap(launch: Launch, command: list[str], stdout: int | None = None) ->
     return Result(REJECTED_STATUS if proxy.fails(strict=launch.strict) else status, proxy.summaries)
 
 
+async def _end_idle_sessions(proxy: Proxy, launch: Launch) -> None:
+    while True:
+        await asyncio.sleep(min(launch.config.serve.idle / 4, 10))
+        try:
+            for run, summary in proxy.engine.runs.end_idle():
+                proxy.has_failed |= summary.fails(strict=launch.strict)
+                await proxy.engine.sandboxes.tear_down(run)
+        except ElsewiseError as error:
+            log.warning("%s", error)
+
+
 async def serve(launch: Launch, listen: Listen) -> Result:
     check_launch(launch)
     with stop_requests() as received:
@@ -172,5 +189,9 @@ async def serve(launch: Launch, listen: Listen) -> Result:
                     f"  SSL_CERT_FILE={proxy.https.ca_file}",
                 ]
             log.info("Serving in %s mode. Point the agent at:\n%s", launch.settings.mode, "\n".join(lines))
-            await received.get()
+            ending = asyncio.create_task(_end_idle_sessions(proxy, launch))
+            number = await received.get()
+            ending.cancel()
+            if number == signal.SIGTERM:
+                await proxy.stop(launch.config.serve.drain, or_until=received.get())
     return Result(REJECTED_STATUS if proxy.fails(strict=launch.strict) else 0, proxy.summaries)

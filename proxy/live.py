@@ -54,7 +54,8 @@ class Live:
         call.source = self._source
         if call.effect == "write":
             call.state = "unknown"
-            exchange.run.journal.save(call)  # the intent: if this fails, nothing is sent
+            exchange.run.journal.save(call)
+            await exchange.run.journal.commit()  # the intent: if this fails, nothing is sent
         exchange.was_sent = True
         if exchange.runner:
             return Answer("live", await exchange.runner())

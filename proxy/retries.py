@@ -26,7 +26,7 @@ class Retries:
     async def answer(self, exchange: Exchange, first_time: Callable[[Exchange], Awaitable[Answer]]) -> Answer:
         run, call = exchange.run, exchange.call
         is_real = run.policy.mode == "record" or exchange.decision.sources == ("sandbox",)
-        if is_real or not call.changes_state or not (key := idempotency_key(call.request)):
+        if is_real or not (key := idempotency_key(call.request)):
             return await first_time(exchange)
         keys = self._by_run.setdefault(run, _Keys())
         digest = request_key(call.request, exchange.operation, run.policy.catalog.config.redaction_rules()).digest

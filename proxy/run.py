@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from ..policies.catalog import path_below
+from ..policies.catalog import Catalog, path_below
 from ..policies.config import Upstream
 from ..policies.policy import Mode, Policy
 from ..policies.unguarded import Guard, sightings
@@ -44,6 +44,17 @@ class Settings:
     tags: dict[str, str] = field(default_factory=dict)
 
 
+def home_of(catalog: Catalog, addresses: list[tuple[str, str]], origin: str, path: str) -> tuple[str, str]:
+    """The upstream and path of a real address. A host that nothing names becomes an upstream with no rules."""
+    homes = [(name, below) for name, base in addresses if (below := path_below(base, origin + path)) is not None]
+    if homes:
+        return min(homes, key=lambda home: len(home[1]))
+    name = upstream_name(origin.partition("://")[2])
+    if catalog.upstreams.setdefault(name, Upstream(url=origin)).url != origin:
+        raise BadRequest(f"{origin} would get the name {name!r}, which another address has. Name it under [upstreams].")
+    return name, path
+
+
 class Run:
     def __init__(self, journal: Journal, policy: Policy, guard: Guard, playback: Playback | None) -> None:
         self.journal = journal
@@ -51,7 +62,8 @@ class Run:
         self.policy = policy
         self.guard = guard
         self.playback = playback
-        self.intervention = Intervention()
+        self.intervention: Intervention | None = None
+        self.under_way, self.last_used = 0, now()
         self.summary = Summary(self.session.name, self.session.mode, self.session.recording)
         self.asked_for: set[str] = set()
         self.tool_calls: list[tuple[Call, Operation]] = []
@@ -62,11 +74,15 @@ class Run:
         self._warnings: set[str] = set()
         self.mcp_tools: dict[str, mcp.Message] = {}
         for entry in playback.recording.entries if playback else ():
-            if entry.operation.mcp == "housekeeping":
+            if entry.is_housekeeping:
                 self._note_listing(entry.call)
 
     def begin(self, request: Request, operation: Operation) -> Call:
-        if self.playback and self.playback.recording.placeholders:
+        if (
+            self.playback
+            and self.playback.recording.placeholders
+            and request.memo.get("redacted", "-")[0] != self.journal.redactor.vault.state
+        ):
             self.journal.redactor.recognise(request, self.playback.recording.placeholders)
         upstream = self.policy.catalog.upstreams.get(request.upstream)
         if operation.dialect and upstream and upstream.kind == "tool":
@@ -80,9 +96,9 @@ class Run:
                 self.playback.note_unrecorded(tool_call, tool, tool_call.reply, stands_in=True)
         return call
 
-    def finish(self, call: Call, operation: Operation, completion: Completion | None, *, with_chunks: bool) -> None:
+    def finish(self, call: Call, operation: Operation, completion: Completion | None) -> None:
         call.ended = now()
-        self.journal.finish(call, completion, with_chunks=with_chunks)
+        self.journal.finish(call, completion)
         self._count(call, operation)
 
     def _count(self, call: Call, operation: Operation) -> None:
@@ -103,7 +119,7 @@ class Run:
             self.tool_calls.append((call, operation))
 
     def pay_for(self, call: Call) -> None:
-        if meter := self.intervention.meter:
+        if meter := self.intervention and self.intervention.meter:
             meter.add(self.policy.catalog.config.price_list().total(self.session, [call]))
 
     def _note_listing(self, call: Call) -> None:
@@ -116,18 +132,7 @@ class Run:
         self.guard = replace(self.guard, crossing=self.guard.crossing.union(names))
 
     def home_of(self, origin: str, path: str) -> tuple[str, str]:
-        """The upstream and path of a real address. A host that nothing names becomes an upstream with no rules."""
-        homes = [
-            (name, below) for name, base in self.addresses() if (below := path_below(base, origin + path)) is not None
-        ]
-        if homes:
-            return min(homes, key=lambda home: len(home[1]))
-        name = upstream_name(origin.partition("://")[2])
-        if self.policy.catalog.upstreams.setdefault(name, Upstream(url=origin)).url != origin:
-            raise BadRequest(
-                f"{origin} would get the name {name!r}, which another address has. Name it under [upstreams]."
-            )
-        return name, path
+        return home_of(self.policy.catalog, self.addresses(), origin, path)
 
     def warn_once(self, message: str) -> None:
         if message not in self._warnings:
@@ -149,7 +154,7 @@ class Run:
             missing = self.playback.never_made()
             self.summary.never_made = [describe(entry.call) for entry in missing]
             self.summary.writes_never_made = sum(entry.is_write for entry in missing)
-        if self.policy.mode == "record" and self.asked_for:
+        if self.policy.mode == "record" and self.asked_for and self.session.id and not self.journal.store.dropped:
             calls = self.journal.store.tool_calls(self.session)
             guard = Guard(self.policy.catalog, seen=frozenset(sightings(calls)), crossing=self.guard.crossing)
             inferred = guard.inferred()

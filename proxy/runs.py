@@ -2,30 +2,40 @@
 
 import logging
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache
+from types import MappingProxyType
+from typing import NamedTuple
 
 from ..policies.policy import Policy
+from ..policies.serving import CONVERSATION
 from ..policies.toml_files import validated
 from ..policies.unguarded import Guard, asked_names, lines_to_add, sightings
 from ..policies.variations import Variation
-from ..recordings.calls import Session, Setup, check_session_name
-from ..recordings.errors import UsageError
+from ..recordings.calls import MAX_NAME_LENGTH, UNFIT_IN_NAME, Session, Setup, check_session_name
+from ..recordings.errors import StoreError, UsageError
 from ..recordings.playback import Playback
 from ..recordings.recording import Recording
 from ..recordings.redaction import Redactor
 from ..recordings.store import Store
+from .committing import Committer
 from .interventions.intervention import Intervention
 from .journal import Journal
 from .replicas.keeping import save_states
 from .replicas.setups import capture_originals, redact_states_again
-from .run import Run, Settings, now
+from .run import Run, Settings, home_of, now
 from .stored import index, load
 from .summary import Summary
 
 log = logging.getLogger("elsewise")
+
+
+class Labels(NamedTuple):
+    task: str | None = None
+    family: str | None = None
+    tags: Mapping[str, str] = MappingProxyType({})
 
 
 class Runs:
@@ -34,22 +44,58 @@ class Runs:
         self._policy = policy
         self._settings = settings
         self._environ = environ
-        self._by_address: dict[str | None, Run] = {}
+        self.config, self.mode, self.replays = policy.catalog.config, policy.mode, policy.replays
+        self._committer = Committer(store, keep_serving=self.config.serve.keep_serving and policy.mode == "record")
+        self._by_address: dict[Hashable, Run] = {}
+        self.open: dict[Run, None] = {}
         self._secrets_at_capture: dict[Run, int] = {}
         self._indexed = lru_cache(maxsize=64)(self._index)
 
-    def at(self, address: str | None) -> Run:
+    def find(self, address: str | None) -> Run | None:
+        return self._by_address.get(address)
+
+    def at(self, address: str | None, labels: Labels = Labels()) -> Run:  # noqa: B008 - it cannot change
         """The run that a request names, or the default one."""
         if address not in self._by_address:
-            self._by_address[address] = self._open_at(address)
+            self._by_address[address] = self._open_at(address, labels)
         return self._by_address[address]
+
+    def keyed(self, value: str, rule: str, labels: Callable[[], Labels]) -> Run:
+        """The run of all requests that have this value. After one has ended, the same value begins another."""
+        if (rule, value) not in self._by_address:
+            redactor = self._redactor()
+            is_secret = self.config.redaction_rules().may_hold_credential(rule.rpartition(".")[2], "header")
+            name = redactor.vault.digest(value) if is_secret else redactor.text(value)
+            name = f"{rule}-{datetime.now():%Y%m%d-%H%M%S}-{name}" if rule == CONVERSATION else name
+            name = UNFIT_IN_NAME.sub("-", name).strip(".")[: MAX_NAME_LENGTH - 20] or "session"
+            self._by_address[rule, value] = self._live(name, labels(), rename=True)
+        return self._by_address[rule, value]
+
+    def home_of(self, address: str | None, origin: str, path: str) -> tuple[str, str]:
+        if self.replays:
+            return self.at(address).home_of(origin, path)
+        catalog = self._policy.catalog
+        return home_of(
+            catalog, [(name, each.url) for name, each in catalog.upstreams.items() if each.url], origin, path
+        )
+
+    def end_idle(self) -> list[tuple[Run, Summary]]:
+        """A replay has its place in its recording to lose, so it ends only where `idle` is set."""
+        rules, default = self.config.serve, self._by_address.get(None)
+        if self.replays and "idle" not in rules.model_fields_set:
+            return []
+        idle = {
+            run for run in self.open if not run.under_way and run is not default and now() - run.last_used > rules.idle
+        }
+        self._by_address = {address: run for address, run in self._by_address.items() if run not in idle}
+        return [(run, self._close(run)) for run in idle]
 
     def open_default(self, name: str | None, *, append: bool = False) -> Run:
         """`name` is the new session's, or the recording's where the mode replays one."""
         if self._policy.replays:
             run = self._replay(index(self._policy.catalog, *load(name or "", self.store, self._policy.catalog)), None)
         else:
-            run = self._live(name, append=append)
+            run = self._live(name, Labels(), append=append, rename=name is None, is_default=True)
         self._by_address |= dict.fromkeys([None, name, run.session.name, run.session.recording], run)
         return run
 
@@ -60,16 +106,24 @@ class Runs:
         return run
 
     def close(self) -> list[Summary]:
-        return [self._close(run) for run in dict.fromkeys(self._by_address.values())]
+        try:
+            return [self._close(run) for run in list(self.open)]
+        finally:
+            self._committer.close()
+
+    def discard(self, run: Run) -> None:
+        """One that was never stored after all."""
+        del self.open[run]
 
     def _close(self, run: Run) -> Summary:
+        del self.open[run]
         if self._secrets_at_capture.pop(run, None) not in (None, len(run.journal.redactor.vault)):
             redact_states_again(run.journal)
         return run.close()
 
-    def _open_at(self, address: str | None) -> Run:
+    def _open_at(self, address: str | None, labels: Labels) -> Run:
         if not self._policy.replays:
-            return self._live(address, append=True) if address is not None else self.open_default(None)
+            return self._live(address, labels, append=True) if address is not None else self.open_default(None)
         if address is None:
             raise UsageError(
                 "The request names no recording. Put /s/NAME before the upstream in the base URL, "
@@ -87,38 +141,54 @@ class Runs:
     def _index(self, name: str, *_version: object) -> Recording:
         return index(self._policy.catalog, *load(name, self.store, self._policy.catalog))
 
-    def _live(self, name: str | None, *, append: bool) -> Run:
-        settings = self._settings
+    def _live(
+        self, name: str | None, labels: Labels, *, append: bool = False, rename: bool = False, is_default: bool = False
+    ) -> Run:
+        settings, redactor = self._settings, self._redactor()
+        task, family, tags = redactor.value([labels.task, labels.family, dict(labels.tags)])
         session = Session(
             f"{settings.mode}-{datetime.now():%Y%m%d-%H%M%S}" if name is None else name,
             settings.mode,
-            settings.family or "default",
-            settings.task,
-            tags=self._tags(),
+            family or settings.family or "default",
+            task or settings.task,
+            tags=tags | self._tags(),
             started=now(),
+            salt=self.store.salt,
         )
         check_session_name(session.name)
-        is_new, redactor = not (name and self.store.find(name)), self._redactor()
         if arms := self._policy.catalog.config.assign:
             (chosen,) = random.SystemRandom().choices(list(arms), [arm.weight for arm in arms.values()])
             session.tags["config"], session.setup.rewrites = chosen, redactor.value(arms[chosen].for_replay())
             session.propensity = arms[chosen].weight / sum(arm.weight for arm in arms.values())
-        states = capture_originals(self._policy.catalog.config, self._environ, redactor) if is_new else {}
-        with self.store.transaction():
-            if not (append and name and (existing := self.store.find(name))):
-                session.setup.states = save_states(self.store, states)
-                self.store.add_session(session, rename=name is None)
-            elif existing.mode != settings.mode:
+        states, is_sampled = {}, is_default or random.SystemRandom().random() < self.config.serve.sample
+        with self._committer.tolerating():
+            existing = None if rename else self.store.find(session.name)
+            if existing and append and existing.mode != settings.mode:
                 raise UsageError(f"{name!r} is a session of mode {existing.mode}. Choose another name for this one.")
-            else:
+            if existing and append:
                 log.info("Adding to the existing session %r.", name)
                 session = existing
+            elif is_sampled:
+                states = self._add(session, redactor, rename=rename)
         run = self._run(session, self._policy, None)
+        run.journal.is_lost = is_sampled and session.id is None
         if session.propensity and (arm := arms.get(session.tags.get("config", ""))):
             run.intervention = Intervention(arm, self._environ)
         if states:
             self._secrets_at_capture[run] = len(run.journal.redactor.vault)
         return run
+
+    def _add(self, session: Session, redactor: Redactor, *, rename: bool) -> dict[str, bytes]:
+        """Returns the states that it begins in."""
+        states = capture_originals(self.config, self._environ, redactor)
+        try:
+            with self.store.transaction():
+                session.setup.states = save_states(self.store, states)
+                self.store.add_session(session, rename=rename)
+        except StoreError:
+            session.id = None
+            raise
+        return states
 
     def _replay(self, recording: Recording, run_name: str | None, name: str | None = None) -> Run:
         settings, recorded = self._settings, recording.session
@@ -136,7 +206,9 @@ class Runs:
             seed=recorded.seed,
             clock=recorded.clock or recorded.started,
             salt=recorded.salt,
-            setup=replace(recorded.setup, final_states={}) if recorded.is_own else Setup(recorded.setup.input),
+            setup=replace(recorded.setup, final_states={})
+            if recorded.is_own
+            else Setup(recorded.setup.input, states=recorded.setup.states),
         )
         # Where nothing is live, the stored replies speak of the recording's addresses.
         session.upstreams = {
@@ -171,7 +243,9 @@ class Runs:
         guard = Guard(policy.catalog, self._settings.allow_in_process, frozenset(seen))
         if policy.mode != "record" and policy.model_is_live and (inferred := guard.inferred()):
             log.info("Recordings show that %s act through the proxy, so a model may ask for them.", ", ".join(inferred))
-        return Run(Journal(self.store, session, policy.catalog, self._environ), policy, guard, playback)
+        run = Run(Journal(self.store, session, policy.catalog, self._environ, self._committer), policy, guard, playback)
+        self.open[run] = None
+        return run
 
 
 def foreseen_problem(run: Run) -> str | None:

@@ -6,24 +6,25 @@ import sys
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlsplit
-
-from aiohttp import web
 
 from ..policies.catalog import Catalog
 from ..policies.config import Config
 from ..recordings.errors import ElsewiseError, UsageError
 from ..recordings.store import Store
-from .egress import LONGEST_HEADER
-from .emulating import Emulations
+from .admission import TOKEN_PREFIX, session_prefix
 from .engine import Engine
-from .http_door import TOKEN_PREFIX, HttpDoor, session_prefix
+from .http_door import HttpDoor
+from .http_server import HttpServer
 from .https_door import HttpsDoor, check_https_is_installed, listening_for_https
 from .protocol import is_loopback
 from .run import Run, Settings
 from .summary import Summary
 from .threads import on_own_thread
+
+if TYPE_CHECKING:
+    from .emulating import Emulations
 
 T = TypeVar("T")
 
@@ -43,27 +44,33 @@ class Listen:
 class Proxy:
     engine: Engine
     door: HttpDoor
-    runner: web.ServerRunner
+    server: HttpServer
     url: str = ""
     https: HttpsDoor | None = None
     summaries: list[Summary] = field(default_factory=list)
-    """One for each run, once the proxy has stopped."""
+    """One for each run that was open when the proxy stopped."""
+    has_failed: bool = False
 
     def root(self, run: Run) -> str:
         return self.url + session_prefix(run.session.name)
 
-    async def stop(self) -> None:
-        """Ends the runs. Their replicas stay up until the proxy's block is left."""
-        if self.runner.server is None:
+    async def stop(self, patience: float = _DRAIN_SECONDS, or_until: Coroutine[Any, Any, Any] | None = None) -> None:
+        """Lets the calls under way finish, and ends the runs. Replicas stay up until the proxy's block is left."""
+        if self.server.is_stopping:
             return
-        await self.runner.cleanup()
+        if or_until:
+            waits = [asyncio.create_task(self.server.stop(patience)), asyncio.create_task(or_until)]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            for waiting in waits:
+                waiting.cancel()
+        await self.server.stop(0 if or_until else patience)
         await self.door.close()
         self.summaries = self.engine.runs.close()
         if self.https and self.summaries:
             self.summaries[0].not_captured = list(dict.fromkeys(self.https.not_captured))
 
     def fails(self, *, strict: bool) -> bool:
-        return bool(self.door.turned_away or (self.https and self.https.refused)) or any(
+        return bool(self.has_failed or self.door.turned_away or (self.https and self.https.refused)) or any(
             summary.fails(strict=strict) for summary in self.summaries
         )
 
@@ -88,7 +95,11 @@ def _refuse_loops(engine: Engine, port: int) -> None:
 
 @asynccontextmanager
 async def serving(
-    config: Config, settings: Settings, listen: Listen, environ: Mapping[str, str], emulations: Emulations | None = None
+    config: Config,
+    settings: Settings,
+    listen: Listen,
+    environ: Mapping[str, str],
+    emulations: "Emulations | None" = None,
 ) -> AsyncIterator[Proxy]:
     if not listen.token and not is_loopback(listen.host):
         raise UsageError(f"Anyone who can reach {listen.host} could use this proxy. Set --token or ELSEWISE_TOKEN.")
@@ -97,26 +108,15 @@ async def serving(
     with Store(config.store) as store:
         async with Engine(store, Catalog(config), settings, environ, emulations) as engine:
             door = HttpDoor(engine, listen.token or None)
-            server = web.Server(
-                door,
-                handler_cancellation=True,
-                auto_decompress=False,
-                access_log=None,
-                max_line_size=LONGEST_HEADER,
-                max_field_size=LONGEST_HEADER,
-            )
-            runner = web.ServerRunner(server, shutdown_timeout=_DRAIN_SECONDS)
-            await runner.setup()
-            proxy = Proxy(engine, door, runner)
+            proxy = Proxy(engine, door, HttpServer(door, config.max_body))
             try:
                 try:
-                    await web.TCPSite(runner, listen.host, listen.port, backlog=2048).start()
+                    port = await proxy.server.listen(listen.host, listen.port)
                 except OSError as error:
                     reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
                     raise ElsewiseError(
                         f"Cannot listen on {listen.host}:{listen.port}: {reason}. Try another --port."
                     ) from None
-                port = runner.addresses[0][1]
                 _refuse_loops(engine, port)
                 proxy.url = f"http://{f'[{listen.host}]' if ':' in listen.host else listen.host}:{port}"
                 proxy.url += TOKEN_PREFIX + quote(listen.token, safe="") if listen.token else ""

@@ -1,5 +1,7 @@
 """The sources that answer without the real upstream."""
 
+import asyncio
+import time
 from dataclasses import replace
 
 from ..emulator.questions import NoAnswer
@@ -10,12 +12,23 @@ from ..recordings.misses import Miss
 from ..recordings.trees import as_dict
 from .exchange import Answer, Exchange
 
+# Other calls wait no longer than this for one that needs much work.
+_LONGEST_STRETCH = 0.002
+_LARGEST_EXPLAINED_AT_ONCE = 2**13
+
 
 class Recorded:
     async def answer(self, exchange: Exchange) -> Answer:
         playback, request, dialect = exchange.run.playback, exchange.call.request, exchange.operation.dialect
         assert playback is not None
-        hit = playback.take(request, exchange.operation)
+        pause_at = time.perf_counter() + _LONGEST_STRETCH
+        while playback.index_more(request, exchange.operation):
+            if time.perf_counter() > pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.perf_counter() + _LONGEST_STRETCH
+        if (hit := playback.take(request, exchange.operation)) is None:
+            explain = playback.explain(request, exchange.operation)
+            hit = await asyncio.to_thread(explain) if len(request.body) > _LARGEST_EXPLAINED_AT_ONCE else explain()
         if isinstance(hit, Miss):
             exchange.miss = hit
             raise NoAnswer(hit.explanation)
@@ -24,8 +37,10 @@ class Recorded:
             reply = dialect.render(completion_of(call), as_dict(request.content.value))
             if reply is None:
                 raise NoAnswer("an imported turn can be served only as OpenAI chat or Anthropic messages")
-        is_wire = bool(hit.entry.operation.mcp and exchange.operation.mcp)
-        if not is_wire:
+        is_wire = call.kind == "tool" and bool(hit.entry.operation.mcp and exchange.operation.mcp)
+        if call.kind == "model" or not (exchange.operation.mcp or "jsonrpc" in as_dict(request.content.value)):
+            exchange.request.memo["was recorded"] = True
+        if call.kind == "tool" and not is_wire:
             reply = hit.entry.operation.plain_reply(reply)
             reply = replace(reply, status=max(reply.status, 422)) if call.failed and exchange.operation.mcp else reply
         # An invented answer keeps its label.
@@ -36,6 +51,7 @@ class Recorded:
 class Scripted:
     async def answer(self, exchange: Exchange) -> Answer:
         intervention, dialect = exchange.run.intervention, exchange.operation.dialect
+        assert intervention is not None
         call = intervention.script[intervention.steps - 1]
         body, recorded_body = (as_dict(each.content.value) for each in (exchange.request, call.request))
         is_same_api = call.request.upstream != TRANSCRIPT and dialect is dialect_of(call)

@@ -95,6 +95,10 @@ class OpenAsks:
     def __bool__(self) -> bool:
         return bool(self._asks)
 
+    @property
+    def asks(self) -> list[Ask]:
+        return [ask for ask, _ in self._asks]
+
     def asked(self, asks: list[Ask], model_call: Call) -> None:
         # A retried model call asks again under the same ids.
         again = {(ask.id, ask.name) for ask in asks if ask.id}

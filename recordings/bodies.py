@@ -10,9 +10,12 @@ from email.utils import collapse_rfc2231_value
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
+import orjson
+
 from .errors import BadRequest
 
 MAX_DEPTH = 128
+_LONGEST_WALKED = 2 * MAX_DEPTH
 
 _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _BRACKETED = re.compile(r"[^\[\]]+(?:\[[^\[\]]*\])+")
@@ -41,8 +44,30 @@ def check_depth(value: Any, limit: int = MAX_DEPTH) -> None:
     raise _too_deep(limit)
 
 
+class _NotANumber(float):
+    """NaN or Infinity. orjson would write it as null, but refuses a subclass."""
+
+
+def _parse_plain(data: bytes) -> Any:
+    """Quickly, or None if it may repeat a key or be nested too deeply.
+
+    Writing it out again shows both: a repeated key loses a colon, and orjson refuses over 255 levels.
+    """
+    if b"\\u003" in data and re.search(rb"\\u003[aA]", data):
+        return None
+    try:
+        value = nested = json.loads(data, parse_constant=_NotANumber)
+        for _ in range(255 - MAX_DEPTH):
+            nested = [nested]
+        return value if orjson.dumps(nested).count(b":") == data.count(b":") else None
+    except (RecursionError, orjson.JSONEncodeError):
+        return None
+
+
 def parse_json(data: bytes | str, max_depth: int = MAX_DEPTH) -> Content:
     """Raises ValueError for what is not JSON, and BadRequest for absurd nesting."""
+    if len(data) > _LONGEST_WALKED and isinstance(data, bytes) and (plain := _parse_plain(data)) is not None:
+        return Content("json", plain)
     repeats_keys = False
 
     def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -53,10 +78,11 @@ def parse_json(data: bytes | str, max_depth: int = MAX_DEPTH) -> Content:
 
     # The standard parser keeps integers beyond 64 bits exact and shows repeated keys.
     try:
-        value = json.loads(data, object_pairs_hook=to_object)
+        value = json.loads(data, object_pairs_hook=to_object, parse_constant=_NotANumber)
     except RecursionError:
         raise _too_deep(max_depth) from None
-    check_depth(value, max_depth)
+    if len(data) > 2 * max_depth:
+        check_depth(value, max_depth)
     return Content("json", value, repeats_keys)
 
 

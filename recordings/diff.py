@@ -32,9 +32,9 @@ class Row:
 
 
 def _facts(entry: Entry, recording: Recording, *, conversation_only: bool) -> dict[str, Any]:
-    call, view = entry.call, entry.key.view
+    call, view = entry.call, entry.key.view()
     if conversation_only and call.kind == "model" and entry.operation.dialect:
-        view = conversation_key(call.request, entry.operation.dialect, entry.operation, recording.rules).view
+        view = conversation_key(call.request, entry.operation.dialect, entry.operation, recording.rules).view()
     view = view | {" ".join(path): value for path, value in entry.key.secrets.items() if SECRET_PREFIX not in value}
     if call.reply is None:
         return {"request": view, "reply": None}

@@ -44,6 +44,8 @@ def _show(value: Any) -> str:
 
 def differences(before: Any, after: Any, path: Path = ()) -> Iterator[Difference]:
     if type(before) is type(after) and isinstance(before, dict | list):
+        if before == after and repr(before) == repr(after):  # in a long conversation, nearly all of it
+            return
         old, new = dict(children(before)), dict(children(after))
         for key in old | new:
             yield from differences(old.get(key, ABSENT), new.get(key, ABSENT), (*path, key))

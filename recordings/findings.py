@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from .bodies import json_bytes, json_or
 from .messages import Chunk, Reply
-from .rows import body_column, column_body
 from .store import Store
+from .stored_bodies import body_column, column_body
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """The key under which a request is looked up: everything that counts, and nothing that does not."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import orjson
+
 from .credentials import SECRET_PLACEHOLDER, Place, RedactionRules
 from .dialects import Dialect
+from .hints import may_hold_credential
 from .jsonrpc import without_ids
 from .masks import Found, Mask
 from .messages import TOOLS, Request, decoded_path, header
@@ -19,14 +23,17 @@ _VERSION_HEADERS = frozenset(
     {"accept-version", "anthropic-version", "notion-version", "square-version", "stripe-version", "x-ms-version"}
 )
 
+_LONGEST_SEARCHED = 1000
 Secrets = dict[Path, str]
 
 
 @dataclass(frozen=True, slots=True)
 class Key:
     digest: bytes
-    view: dict[str, Any]
-    """What the digest is of, kept so that a miss can be explained."""
+    outline: dict[str, Any]
+    """What the digest is of, but for the body."""
+    view: Callable[[], dict[str, Any]]
+    """All that it is of, to explain a miss. It is made anew, or a long session's would fill the memory."""
     secrets: Secrets
     """The fields that hold credentials. They stay out of the digest, so that any key replays."""
     masked: Found
@@ -57,17 +64,34 @@ def _set_secrets_aside(value: Any, path: Path, rules: RedactionRules, place: Pla
     return kept
 
 
-def _key(view: dict[str, Any], masks: tuple[Mask, ...], rules: RedactionRules) -> Key:
-    masked: Found = {}
-    for mask in masks:
-        view = mask.apply(view, masked)
-    secrets: Secrets = {}
-    in_url = view.get("format") == "form"
-    view = {
-        part: _set_secrets_aside(value, (part,), rules, "query" if in_url or part == "query" else "body", secrets)
-        for part, value in view.items()
-    }
-    return Key(hashlib.blake2b(canonical(view).encode(), digest_size=16).digest(), view, secrets, masked)
+def _digest(view: dict[str, Any]) -> bytes:
+    try:
+        text = orjson.dumps(view, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # a huge number, NaN or a lone surrogate
+        text = canonical(view).encode()
+    return hashlib.sha256(text).digest()[:16]
+
+
+def _key(
+    make_view: Callable[[], dict[str, Any]], masks: tuple[Mask, ...], rules: RedactionRules, body: bytes = b""
+) -> Key:
+    """Given the `body` as it came, it is not searched for credentials unless it may have some."""
+    has_clean_body = len(body) > _LONGEST_SEARCHED and not may_hold_credential(body, rules)
+
+    def counted(masked: Found, secrets: Secrets) -> dict[str, Any]:
+        view = make_view()
+        for mask in masks:
+            view = mask.apply(view, masked)
+        in_url = view.get("format") == "form"
+        return {
+            part: value
+            if part == "body" and has_clean_body and not in_url
+            else _set_secrets_aside(value, (part,), rules, "query" if in_url or part == "query" else "body", secrets)
+            for part, value in view.items()
+        }
+
+    view = counted(masked := {}, secrets := {})
+    return Key(_digest(view), view | {"body": None}, lambda: counted({}, {}), secrets, masked)
 
 
 def _body(request: Request, dialect: Dialect | None, operation: Operation) -> Any:
@@ -76,33 +100,42 @@ def _body(request: Request, dialect: Dialect | None, operation: Operation) -> An
 
 
 def named_key(tool: str, arguments: Any, operation: Operation, rules: RedactionRules) -> Key:
-    return _key({"upstream": TOOLS, "tool": tool, "body": arguments}, operation.masks, rules)
+    return _key(lambda: {"upstream": TOOLS, "tool": tool, "body": arguments}, operation.masks, rules)
 
 
 def request_key(request: Request, operation: Operation, rules: RedactionRules) -> Key:
     request = operation.plain_request(request)
     if request.tool_name is not None:
         return named_key(request.tool_name, request.content.value, operation, rules)
-    body = without_ids(_body(request, operation.dialect, operation))
     names = sorted({name.lower() for name, _ in request.headers})
-    view = {
-        "upstream": request.upstream,
-        "method": request.method,
-        "path": decoded_path(request.path) or "/",
-        "query": request.query_fields,
-        "header": {
-            name: header(request.headers, name) for name in names if _selects_reply(name, operation.match_headers)
-        },
-        "format": request.content.format,
-        "body": request.body.decode(errors="replace") if request.content.repeats_keys else body,
-    }
-    return _key(view, operation.masks, rules)
+
+    def view() -> dict[str, Any]:
+        content = request.content
+        return {
+            "upstream": request.upstream,
+            "method": request.method,
+            "path": decoded_path(request.path) or "/",
+            "query": request.query_fields,
+            "header": {
+                name: header(request.headers, name) for name in names if _selects_reply(name, operation.match_headers)
+            },
+            "format": content.format,
+            "body": request.body.decode(errors="replace")
+            if content.repeats_keys
+            else without_ids(_body(request, operation.dialect, operation)),
+        }
+
+    return _key(view, operation.masks, rules, request.body)
 
 
 def conversation_key(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> Key:
     """For a model call imported from a transcript, which knows the conversation and nothing else."""
-    messages = [turn.essence() for turn in dialect.turns(as_dict(_body(request, dialect, operation)))]
-    return _key({"upstream": None, "body": {"messages": messages}}, operation.masks, rules)
+
+    def view() -> dict[str, Any]:
+        turns = dialect.turns(as_dict(_body(request, dialect, operation)))
+        return {"upstream": None, "body": {"messages": [turn.essence() for turn in turns]}}
+
+    return _key(view, operation.masks, rules)
 
 
 def may_stand_for(recorded: Secrets, now: Secrets, known: set[str]) -> bool:
@@ -110,7 +143,7 @@ def may_stand_for(recorded: Secrets, now: Secrets, known: set[str]) -> bool:
 
     Any credential may, or none, unless the recording knows it as a different one: `known` holds its placeholders.
     """
-    for path in recorded.keys() | now.keys():
+    for path in recorded.keys() | now.keys() if recorded or now else ():
         before, after = recorded.get(path), now.get(path)
         if before == after or (before is None and path[0] == "query" and SECRET_PLACEHOLDER.search(after or "")):
             continue

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 from urllib.parse import quote, unquote
 
@@ -73,7 +73,7 @@ def wire_headers(raw: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 def header(headers: Headers, name: str) -> str:
     """All values under a lower-case name, joined as HTTP joins them; empty if there is none."""
-    return ", ".join(value for key, value in headers if key.lower() == name)
+    return ", ".join([value for key, value in headers if key.lower() == name])
 
 
 def with_header(headers: Headers, name: str, value: str) -> Headers:
@@ -101,6 +101,8 @@ class Request:
     """Decompressed."""
     compressed: tuple[str, bytes] | None = None
     """The Content-Encoding and body as they came, which is how they are sent on. Never stored."""
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
+    """What has been worked out from it. A changed copy starts with none."""
 
     @classmethod
     def by_name(cls, tool: str, arguments: Any) -> Self:
@@ -129,6 +131,26 @@ class Request:
         return f"{self.method} /{self.upstream}{self.target}"
 
 
+class StoredRequest(Request):
+    """Its body stays packed and is parsed anew when asked for, since a long conversation's would fill the memory."""
+
+    @property
+    def body(self) -> bytes:  # pyright: ignore[reportIncompatibleVariableOverride]
+        held = self.__dict__["_body"]
+        return held if isinstance(held, bytes) else held.unpacked()
+
+    @body.setter
+    def body(self, value: Any) -> None:  # pyright: ignore[reportIncompatibleVariableOverride]
+        self.__dict__["_body"] = value
+
+    @property
+    def content(self) -> Content:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return _last_parsed(self.body, header(self.headers, "content-type"))
+
+
+_last_parsed = lru_cache(maxsize=2)(parse_body)
+
+
 class Chunk(NamedTuple):
     at: float
     """Seconds after the request."""
@@ -142,6 +164,7 @@ class Reply:
     chunks: list[Chunk]
     """Decompressed. A stream has a chunk for each event; any other reply has one."""
     streamed: bool = False
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @classmethod
     def of_json(cls, value: Any, status: int = 200) -> Self:
@@ -155,7 +178,7 @@ class Reply:
 
     @property
     def body(self) -> bytes:
-        return b"".join(chunk.data for chunk in self.chunks)
+        return self.chunks[0].data if len(self.chunks) == 1 else b"".join([chunk.data for chunk in self.chunks])
 
     @property
     def text(self) -> str:
@@ -166,6 +189,6 @@ class Reply:
         """The body as JSON where it is JSON, else as text."""
         return json_or(self.body, self.text)
 
-    @property
+    @cached_property
     def content_type(self) -> str:
         return header(self.headers, "content-type").partition(";")[0].strip().lower()

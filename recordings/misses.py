@@ -27,8 +27,8 @@ class Miss:
     """The `ignore` entries that together would make it a hit."""
 
 
-def _key_differences(recorded: Key, now: Key) -> Iterator[Difference]:
-    yield from differences(recorded.view, now.view)
+def _key_differences(recorded: Key, now: Key, now_view: dict) -> Iterator[Difference]:
+    yield from differences(recorded.view(), now_view)
     for path in sorted(recorded.secrets.keys() | now.secrets.keys()):
         before, after = recorded.secrets.get(path, ABSENT), now.secrets.get(path, ABSENT)
         if before != after and not SECRET_PLACEHOLDER.search(recorded.secrets.get(path, "")):
@@ -54,23 +54,26 @@ def explain_new(lookups: list[tuple[Key, Index]], used: set[Entry]) -> Miss:
     candidates = [
         (entry, recorded, key)
         for key, index in lookups
-        for equal in index.values()
+        for equal in list(index.values())
         for entry, recorded in equal
-        if recorded.view["upstream"] == key.view["upstream"] and entry.can_be_served
+        if recorded.outline["upstream"] == key.outline["upstream"] and entry.can_be_served
     ]
     if not candidates:
         return Miss("new", "It is new: the recording has no call of this kind.")
 
     def likeness(candidate: tuple[Entry, Key, Key]) -> tuple[int, bool]:
         entry, recorded, key = candidate
-        return sum(recorded.view.get(part) != key.view.get(part) for part in _IDENTITY), entry in used
+        return sum(recorded.outline.get(part) != key.outline.get(part) for part in _IDENTITY), entry in used
 
     # Only the likeliest few are compared field by field: the next unused ones, and the last used ones.
     candidates.sort(key=lambda candidate: (*likeness(candidate), candidate[0].number * (-1) ** (candidate[0] in used)))
-    closest = [candidate for candidate in candidates if likeness(candidate)[0] == likeness(candidates[0])[0]]
+    least = likeness(candidates[0])[0]
+    closest = [candidate for candidate in candidates if likeness(candidate)[0] == least]
     shortlist = closest[:_COMPARED] + [candidate for candidate in closest[_COMPARED:] if candidate[0] in used][:5]
+    views = {id(key): key.view() for key, _ in lookups}
     compared = [
-        (entry, list(islice(_key_differences(recorded, key), _MOST_DIFFERENCES))) for entry, recorded, key in shortlist
+        (entry, list(islice(_key_differences(recorded, key, views[id(key)]), _MOST_DIFFERENCES)))
+        for entry, recorded, key in shortlist
     ]
     entry, found = min(compared, key=lambda each: len(each[1]) + any(ABSENT in (d.before, d.after) for d in each[1]))
     if not found:

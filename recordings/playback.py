@@ -1,7 +1,9 @@
 """One run's place in a recording: which replies are used, and which still hold."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import takewhile
 
 from .calls import Call
@@ -14,7 +16,7 @@ from .operations import Operation
 from .recording import Entry, Index, Recording, make_entry
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Hit:
     entry: Entry
     reply: Reply
@@ -30,10 +32,24 @@ class Playback:
         self._echoes = Echoes()
         self._stood_for: dict[frozenset, Key] = {}
 
-    def take(self, request: Request, operation: Operation) -> Hit | Miss:
-        """The recorded reply to a redacted request, which is then used up."""
+    def index_more(self, request: Request, operation: Operation) -> bool:
+        """One more recorded model call, unless an unused one that equals this request is known by now."""
+        if not self.recording.has_unindexed or (operation.kind == "tool" and operation.dialect is None):
+            return False
         lookups = self._lookups(request, operation)
         for key, index in lookups:
+            for entry, recorded in index.get(key.digest, ()):
+                if entry not in self._used and entry.can_be_served and recorded.secrets == key.secrets:
+                    return False
+        return self.recording.index_next(request, lookups[0][0])
+
+    def explain(self, request: Request, operation: Operation) -> Callable[[], Miss]:
+        """Why a request is new. That can take long, so it is given as work that any thread can do."""
+        return partial(explain_new, self._lookups(request, operation), set(self._used))
+
+    def take(self, request: Request, operation: Operation) -> Hit | Miss | None:
+        """The recorded reply to a redacted request, which is then used up. None if it is new. First `index_more`."""
+        for key, index in self._lookups(request, operation):
             equal = [
                 (entry, recorded)
                 for entry, recorded in index.get(key.digest, ())
@@ -41,12 +57,12 @@ class Playback:
             ]
             if equal:
                 hit = self._choose(equal, key)
-                if isinstance(hit, Miss):
+                if isinstance(hit, Miss) or operation.kind == "model":
                     return hit
                 return replace(
                     hit, reply=with_ids_of(request.content.value, hit.entry.call.request.content.value, hit.reply)
                 )
-        return explain_new(lookups, self._used)
+        return None
 
     def note_unrecorded(self, call: Call, operation: Operation, reply: Reply | None, *, stands_in: bool) -> None:
         """A call that was answered from elsewhere. One that really ran `stands_in` for its recorded twin."""
@@ -62,21 +78,24 @@ class Playback:
 
     def twins(self, request: Request, operation: Operation) -> list[Entry]:
         """The recorded calls that equal a request, used or not."""
+        while self.index_more(request, operation):
+            pass
         return [entry for key, index in self._lookups(request, operation) for entry, _ in index.get(key.digest, ())]
 
     def never_made(self) -> list[Entry]:
-        calls = (
-            entry for entry in self.recording.entries if entry.operation.mcp != "housekeeping" and not entry.is_inner
-        )
+        calls = (entry for entry in self.recording.entries if not entry.is_housekeeping and not entry.is_inner)
         return [entry for entry in calls if entry.can_be_served and entry not in self._used]
 
     def _lookups(self, request: Request, operation: Operation) -> list[tuple[Key, Index]]:
         lookups = self.recording.lookups(request, operation)
         if as_recorded := self._echoes.as_recorded(request):
-            lookups += self.recording.lookups(as_recorded, operation)
+            lookups = lookups + self.recording.lookups(as_recorded, operation)
         return lookups
 
     def _choose(self, equal: list[tuple[Entry, Key]], key: Key) -> Hit | Miss:
+        entry, recorded = equal[0]
+        if len(equal) == 1 and entry.call.kind == "model" and not key.secrets and entry.can_be_served:
+            return self._serve(entry, recorded, key)
         servable = [pair for pair in equal if pair[0].can_be_served]
         if not servable:
             entry = equal[0][0]
@@ -106,11 +125,12 @@ class Playback:
 
     def _serve(self, entry: Entry, recorded: Key, key: Key) -> Hit:
         assert entry.call.reply is not None
-        repeated = entry in self._used and entry.operation.mcp != "housekeeping"
+        repeated = entry in self._used and not entry.is_housekeeping
         self._used.add(entry)
         if entry.is_write:
             self._writes.append(entry)
-        self._echoes.learn(recorded.masked, key.masked)
+        if recorded.masked:
+            self._echoes.learn(recorded.masked, key.masked)
         return Hit(entry, self._echoes.for_run(entry.call.reply), repeated)
 
     def _why_stale(self, entry: Entry) -> str | None:

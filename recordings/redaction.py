@@ -12,13 +12,13 @@ from .bodies import json_bytes
 from .credentials import (
     HIDDEN_PREFIX,
     KEY_FORMATS,
-    NAME_HINTS,
     PATH_FORMATS,
     PLACEHOLDER,
     SECRET_PREFIX,
     Place,
     RedactionRules,
 )
+from .hints import may_hold_credential
 from .messages import Chunk, Headers, Reply, Request
 from .secret_syntax import (
     COMMAND_SETTINGS,
@@ -35,8 +35,10 @@ from .secret_syntax import (
     unescape,
 )
 from .streams import edit_payload
-from .trees import as_text, leaves
+from .trees import as_dict, as_text, leaves
 from .vault import Vault, to_bytes, to_text
+
+_MOST_TEXTS, _LONGEST_TEXT = 256, 200
 
 
 class Redactor:
@@ -46,6 +48,8 @@ class Redactor:
         self.vault = Vault(salt)
         self._rules = rules
         self._said_by_model: set[str] = set()
+        self._texts: dict[str, str] = {}
+        self._texts_state = b""
         for name, value in (environ or {}).items():
             if rules.is_credential(name, value, "env") and not value.startswith(("/", "~", "./")):
                 self.vault.placeholder(value)
@@ -53,11 +57,23 @@ class Redactor:
                 self.vault.placeholder(unquote(login["value"]))
 
     def request(self, request: Request) -> Request:
+        """The same object, if there is nothing to redact."""
+        if (known := request.memo.get("redacted")) and known[0] == self.vault.state and known[1] is self._rules:
+            return known[2] or request
+        redacted = self._request(request)
+        if redacted.body is request.body:
+            vars(redacted)["content"] = request.content
+        is_same = (redacted.target, redacted.headers, redacted.body) == (request.target, request.headers, request.body)
+        changed = None if is_same and not request.compressed else redacted
+        request.memo["redacted"] = self.vault.state, self._rules, changed
+        return changed or request
+
+    def _request(self, request: Request) -> Request:
         headers = self._credential_headers(request.headers)
         path = PATH_FORMATS.sub(self._path_secret, request.path)
-        query = "&".join(map(self._credential_pair, request.query.split("&")))
+        query = request.query and "&".join(map(self._credential_pair, request.query.split("&")))
         is_form = request.content.format == "form"
-        if b'"headers"' in request.body:
+        if "tools" in as_dict(request.content.value) and b'"headers"' in request.body:
             self._learn_hosted_headers(request.content.value)
         if is_form:
             body = to_bytes("&".join(map(self._credential_pair, to_text(request.body).split("&"))))
@@ -68,9 +84,15 @@ class Redactor:
         return Request(request.upstream, request.method, *parts)
 
     def reply(self, reply: Reply, *, from_model: bool) -> Reply:
+        """The same object, if there is nothing to redact."""
+        if reply.memo.get("clean") == (self.vault.state, from_model, len(reply.chunks)):
+            return reply
         headers = self._credential_headers(reply.headers)
         chunks = [self.chunk(chunk, reply.content_type, from_model=from_model) for chunk in reply.chunks]
-        return replace(reply, headers=self._in_headers(headers), chunks=chunks)
+        if (headers := self._in_headers(headers)) != reply.headers or chunks != reply.chunks:
+            return replace(reply, headers=headers, chunks=chunks)
+        reply.memo["clean"] = self.vault.state, from_model, len(reply.chunks)
+        return reply
 
     def chunk(self, chunk: Chunk, content_type: str, *, from_model: bool) -> Chunk:
         """A model's output is never redacted by a field's name: `token` is also a field of logprobs."""
@@ -78,7 +100,13 @@ class Redactor:
         return Chunk(chunk.at, edit_payload(chunk.data, content_type, edit))
 
     def text(self, text: str) -> str:
-        return to_text(self._by_value(self._by_name(to_bytes(text))))
+        """Headers and paths recur, so short texts are remembered until another secret is learned."""
+        if self._texts_state != self.vault.state or len(self._texts) > _MOST_TEXTS:
+            self._texts, self._texts_state = {}, self.vault.state
+        if (redacted := self._texts.get(text)) is None:
+            redacted = to_text(self._by_value(self._by_name(to_bytes(text))))
+            self._texts |= {text: redacted} if len(text) < _LONGEST_TEXT else {}
+        return redacted
 
     def source_code(self, data: bytes) -> bytes:
         """Never by a name beside it: in code, what follows `token=` is more often a variable than a key."""
@@ -176,10 +204,9 @@ class Redactor:
         return data
 
     def _by_name(self, data: bytes) -> bytes:
-        data = self._by_format(data)
-        lowered = data.lower()
-        if not (self._rules.names or b"@" in data or any(hint in lowered for hint in NAME_HINTS)):
+        if not may_hold_credential(data, self._rules):
             return data
+        data = self._by_format(data)
         text = URL_PASSWORD.sub(
             lambda found: swap_value(found, self.vault.placeholder(unquote(found["value"]))), to_text(data)
         )
@@ -240,7 +267,7 @@ class Redactor:
         """Piece by piece and decoded, so that percent-encoding hides nothing."""
 
         def redact(found: re.Match[str]) -> str:
-            for decode in (unquote, unquote_plus):
+            for decode in (unquote, unquote_plus)[: 1 + ("+" in found[0])]:
                 decoded = decode(found[0], errors="surrogateescape")
                 if (redacted := self.text(decoded)) != decoded:
                     return quote(to_bytes(redacted), safe="")

@@ -15,7 +15,7 @@ BUSY_SECONDS = 10
 MIGRATIONS = [
     """
     CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-    INSERT INTO settings VALUES ('salt', lower(hex(randomblob(16))));
+    INSERT INTO settings VALUES ('salt', lower(hex(randomblob(16)))), ('era', 0);
     CREATE TABLE sessions (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
         name TEXT NOT NULL UNIQUE,
@@ -61,7 +61,11 @@ MIGRATIONS = [
         failed INTEGER NOT NULL,
         repeated INTEGER NOT NULL,
         model TEXT,
-        usage TEXT,
+        input_tokens INTEGER,
+        output_tokens INTEGER,
+        cache_read_tokens INTEGER,
+        cache_write_tokens INTEGER,
+        reasoning_tokens INTEGER,
         asked_as TEXT,
         ask_id TEXT,
         note TEXT,
@@ -73,18 +77,31 @@ MIGRATIONS = [
         query TEXT NOT NULL,
         status INTEGER,
         streamed INTEGER NOT NULL,
-        request_headers TEXT NOT NULL,
-        reply_headers TEXT,
-        request_body BLOB NOT NULL
+        request_headers INTEGER,
+        request_body INTEGER,
+        reply_headers INTEGER,
+        reply_body INTEGER,
+        timing BLOB
     );
-    CREATE INDEX calls_by_session ON calls (session_id, started);
+    CREATE INDEX calls_by_session ON calls (session_id);
+
+    CREATE TABLE bodies (
+        id INTEGER PRIMARY KEY,
+        session_id INTEGER NOT NULL REFERENCES sessions (id) ON DELETE CASCADE,
+        base INTEGER,
+        head INTEGER NOT NULL,
+        tail INTEGER NOT NULL,
+        compressed INTEGER NOT NULL,
+        data BLOB NOT NULL
+    );
+    CREATE INDEX bodies_by_session ON bodies (session_id);
     CREATE TABLE chunks (
         call_id INTEGER NOT NULL REFERENCES calls (id) ON DELETE CASCADE,
         position INTEGER NOT NULL,
         at REAL NOT NULL,
         data BLOB NOT NULL,
         PRIMARY KEY (call_id, position)
-    );
+    ) WITHOUT ROWID;
     CREATE TABLE accuracy (
         family TEXT NOT NULL,
         tool TEXT NOT NULL,

@@ -1,26 +1,42 @@
-"""The SQLite store. Every method that writes has committed by the time it returns."""
+"""The SQLite store. Calls are queued and then flushed; any other write has committed when its method returns."""
 
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakSet
 
 from . import schema
 from .calls import Call, Session
 from .errors import StoreError, UsageError, did_you_mean
 from .messages import Chunk
-from .rows import body_column, call_row, column_body, row_call, row_session, session_row, storable
+from .rows import row_session, session_row, storable
+from .stored_calls import Queued, StoredCalls
 
 _FIXES = {
     sqlite3.SQLITE_FULL: "Free some disk space.",
     sqlite3.SQLITE_IOERR: "Check that the disk is not full.",
-    sqlite3.SQLITE_BUSY: f"Another process has held it for over {schema.BUSY_SECONDS} s; end that one.",
+    sqlite3.SQLITE_BUSY: "Another process has held it for too long; end that one.",
     sqlite3.SQLITE_NOTADB: "It is not an Elsewise store; choose another file with --store.",
     sqlite3.SQLITE_CORRUPT: "Restore a backup, or salvage it with the sqlite3 command `.recover`.",
 }
+
+
+class Dropped:
+    """Counts the calls that could not be written, each once however often it was tried."""
+
+    def __init__(self) -> None:
+        self._count, self._seen = 0, WeakSet[Call]()
+
+    def add(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            self._count += call not in self._seen
+            self._seen.add(call)
+
+    def __len__(self) -> int:
+        return self._count
 
 
 class Store:
@@ -29,6 +45,10 @@ class Store:
         with self._errors():
             self._db = schema.connect(path)
         self._log_needs_wiping = False
+        self._busy_seconds = schema.BUSY_SECONDS
+        self._calls_table = StoredCalls(self._db)
+        self._queue: dict[Call, Queued] = {}
+        self.dropped = Dropped()
         self.salt: str = self.query("SELECT value FROM settings WHERE name = 'salt'")[0][0]
 
     def __enter__(self) -> Self:
@@ -36,6 +56,7 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         with closing(self._db):
+            self._flush_or_raise()
             if self._log_needs_wiping:
                 self.wipe_log(wait=True)
 
@@ -45,9 +66,17 @@ class Store:
         if self._db.in_transaction:
             yield
             return
-        with self._errors(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield
+        try:
+            with self._errors(), self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                yield
+        except BaseException:
+            self._calls_table.forget()
+            raise
+
+    def wait_for_locks(self, seconds: float) -> None:
+        self._busy_seconds = seconds
+        self.query(f"PRAGMA busy_timeout = {int(seconds * 1000)}")
 
     def add_session(self, session: Session, *, rename: bool = False) -> None:
         """With `rename`, a name that is taken gets a number; without, it is an error."""
@@ -119,12 +148,40 @@ class Store:
 
     def remove(self, names: Sequence[str]) -> None:
         with self.transaction():
-            for session in [self.session(name) for name in names]:
-                self._db.execute("DELETE FROM sessions WHERE id = ?", [session.id])
-                if session.recording is None:  # a model's cached answers may quote it
-                    self._db.execute("DELETE FROM emulations WHERE family = ?", [session.family])
+            sessions = [self.session(name) for name in dict.fromkeys(names)]
+            self._calls_table.rewrite(self._runs_of(sessions), sessions)
+            self._db.executemany("DELETE FROM sessions WHERE id = ?", [[session.id] for session in sessions])
+            # A model's cached answers may quote a recording.
+            families = {session.family for session in sessions if session.recording is None}
+            self._db.executemany("DELETE FROM emulations WHERE family = ?", [[family] for family in families])
             self.drop_unused_states()
         self.wipe_log()
+
+    def older_than(self, moment: float) -> list[str]:
+        """The names of the sessions that have been silent since then."""
+        last_call = "SELECT max(ended) FROM calls WHERE session_id = sessions.id"
+        sql = f"SELECT name FROM sessions WHERE max(started, coalesce(ended, ({last_call}), 0)) < ?"
+        return [name for (name,) in self.query(sql, moment)]
+
+    def prune(self, before: float) -> list[str]:
+        """Removes those sessions, and gives their space back."""
+        in_use = "SELECT experiment_id FROM outcomes WHERE session_id NOTNULL"
+        with self.transaction():
+            self.remove(names := self.older_than(before))
+            self.query(f"DELETE FROM experiments WHERE coalesce(ended, started) < ? AND id NOT IN ({in_use})", before)
+        self.query("VACUUM")
+        self.wipe_log(wait=True)
+        return names
+
+    def _runs_of(self, sessions: list[Session]) -> list[Session]:
+        """Their runs, and those runs' runs: all that may point to their bodies."""
+        known, found, newest = {session.name for session in sessions}, [], sessions
+        while newest:
+            runs = [run for session in newest for run in self._sessions("recording = ?", session.name)]
+            newest = [run for run in runs if run.name not in known]
+            known |= {run.name for run in newest}
+            found += newest
+        return found
 
     def drop_unused_states(self) -> None:
         self.query(
@@ -140,29 +197,69 @@ class Store:
         if self._db.in_transaction:
             self._log_needs_wiping = True
             return
-        self.query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000 * wait}")
+        self.query(f"PRAGMA busy_timeout = {int(self._busy_seconds * 1000 * wait)}")
         self._log_needs_wiping = bool(self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0])
-        self.query(f"PRAGMA busy_timeout = {schema.BUSY_SECONDS * 1000}")
+        self.wait_for_locks(self._busy_seconds)
 
-    def save_call(self, session: Session, call: Call, *, with_chunks: bool = True) -> None:
-        """Insert the call, or bring its row up to date."""
-        with self.transaction():
-            row, call_id = call_row(call), call.id
-            if call_id is None:
-                call_id = self._insert("calls", row | {"session_id": session.id})
-            else:
-                self._update("calls", call_id, row)
-                if with_chunks:
-                    self._db.execute("DELETE FROM chunks WHERE call_id = ?", [call_id])
-            if with_chunks and call.reply:
-                self._insert_chunks(call_id, 0, call.reply.chunks)
-        call.id = call_id
+    def queue_call(self, session: Session, call: Call) -> None:
+        """To be inserted, or brought up to date, as it is when the queue is flushed."""
+        self._queue[call] = session, call, False
 
-    def append_chunks(self, call: Call, chunks: list[Chunk]) -> None:
-        assert call.id is not None and call.reply is not None
-        with self.transaction():
-            self._insert_chunks(call.id, len(call.reply.chunks), chunks)
+    def queue_chunks(self, session: Session, call: Call, chunks: list[Chunk]) -> None:
+        assert call.reply is not None
+        call.reply.memo.pop("row", None)
+        call.reply.memo.setdefault("chunks stored", len(call.reply.chunks))
         call.reply.chunks += chunks
+        self._queue.setdefault(call, (session, call, True))
+
+    def flush(self) -> dict[int | None, StoreError]:
+        """Returns, by session, why its calls were lost. One that was removed meanwhile costs the others nothing."""
+        queued, self._queue = list(self._queue.values()), {}
+        if not queued or (error := self._write(queued)) is None:
+            return {}
+        failures = dict.fromkeys((session.id for session, _, _ in queued), error)
+        if isinstance(error.__cause__, sqlite3.IntegrityError) and not self._db.in_transaction:
+            alone = {key: self._write([each for each in queued if each[0].id == key]) for key in failures}
+            failures = {key: error for key, error in alone.items() if error}
+        self.dropped.add(call for session, call, _ in queued if session.id in failures)
+        return failures
+
+    def drop_queue(self) -> dict[int | None, StoreError]:
+        self.dropped.add(self._queue)
+        self._queue = {}
+        return {}
+
+    def _write(self, queued: list[Queued]) -> StoreError | None:
+        new = [call for _, call, _ in queued if call.id is None]
+        try:
+            with self.transaction(), self._errors():
+                self._calls_table.write(queued)
+        except StoreError as error:
+            for call in new:
+                call.id = None
+            return error
+        return None
+
+    def _flush_or_raise(self) -> None:
+        if failures := self.flush():
+            raise next(iter(failures.values()))
+
+    def save_calls(self, session: Session, calls: Iterable[Call]) -> None:
+        for call in calls:
+            self.queue_call(session, call)
+        self._flush_or_raise()
+
+    def holds(self, session: Session, secrets: list[bytes]) -> bool:
+        self._flush_or_raise()
+        with self._errors():
+            return self._calls_table.holds(session, secrets)
+
+    def purge(self, session: Session) -> None:
+        """Wipes the bodies that its calls once had, and have no longer."""
+        self._flush_or_raise()
+        with self.transaction(), self._errors():
+            self._calls_table.rewrite([session, *self._runs_of([session])], [])
+        self.wipe_log()
 
     def calls(self, session: Session) -> list[Call]:
         """In the order that they began."""
@@ -176,19 +273,10 @@ class Store:
         sql = "SELECT count(*) FROM calls, calls AS this WHERE this.id = ? AND calls.session_id = this.session_id"
         return self.query(f"{sql} AND (calls.started, calls.id) <= (this.started, this.id)", call.id)[0][0]
 
-    def calls_holding(self, session: Session, data: bytes) -> list[Call]:
-        return self._calls(
-            "session_id = ? AND (instr(CAST(request_body AS BLOB), ?)"
-            " OR instr(CAST(path || query || request_headers || coalesce(reply_headers, '') AS BLOB), ?)"
-            " OR EXISTS (SELECT 1 FROM chunks WHERE call_id = calls.id AND instr(CAST(data AS BLOB), ?)))",
-            session.id,
-            *[data] * 3,
-        )
-
     def asked_calls(self, family: str) -> list[Call]:
         """From a family's recordings, one call for each way that a tool a model asked for was carried out."""
         return self._calls(
-            "id IN (SELECT min(calls.id) FROM calls JOIN sessions ON sessions.id = session_id WHERE family = ?"
+            "calls.id IN (SELECT min(calls.id) FROM calls JOIN sessions ON sessions.id = session_id WHERE family = ?"
             " AND mode IN ('record', 'import') AND asked_as IS NOT NULL"
             " GROUP BY asked_as, door, source, method, effect, declared)",
             family,
@@ -198,16 +286,13 @@ class Store:
         return [row_session(row) for row in self.query(f"SELECT * FROM sessions WHERE {where} ORDER BY id", *values)]
 
     def _calls(self, where: str, *values: Any) -> list[Call]:
-        # The calls are read first, so a call that another process is finishing never lacks its chunks.
-        rows = self.query(f"SELECT * FROM calls WHERE {where} ORDER BY started, id", *values)
-        chunks = defaultdict(list)
-        for call_id, at, data in self.query(
-            f"SELECT call_id, at, data FROM chunks WHERE call_id IN (SELECT id FROM calls WHERE {where})"
-            " ORDER BY call_id, position",
-            *values,
-        ):
-            chunks[call_id].append(Chunk(at, column_body(data)))
-        return [row_call(row, chunks[row["id"]]) for row in rows]
+        self._flush_or_raise()
+        with self._errors():
+            self._db.execute("SAVEPOINT reading")  # so that another process's writes cannot come between the queries
+            try:
+                return self._calls_table.read(where, list(map(storable, values)))
+            finally:
+                self._db.execute("RELEASE reading")
 
     def _insert(self, table: str, row: dict[str, Any]) -> int:
         marks = ", ".join("?" * len(row))
@@ -218,10 +303,6 @@ class Store:
     def _update(self, table: str, row_id: int | None, row: dict[str, Any]) -> None:
         assignments = ", ".join(f"{column} = ?" for column in row)
         self._db.execute(f"UPDATE {table} SET {assignments} WHERE id = ?", [*row.values(), row_id])
-
-    def _insert_chunks(self, call_id: int, first: int, chunks: list[Chunk]) -> None:
-        rows = [(call_id, position, at, body_column(data)) for position, (at, data) in enumerate(chunks, first)]
-        self._db.executemany("INSERT INTO chunks VALUES (?, ?, ?, ?)", rows)
 
     def query(self, sql: str, *values: Any) -> list[sqlite3.Row]:
         with self._errors():
@@ -234,7 +315,9 @@ class Store:
         except sqlite3.IntegrityError as error:
             raise StoreError(f"The session was removed from {self.path} while it was running ({error}).") from error
         except sqlite3.DatabaseError as error:
-            fix = _FIXES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, "Check the path and its permissions.")
+            fix = _FIXES.get(
+                getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF, "Check the path and its permissions."
+            )
             raise StoreError(f"The store {self.path} cannot be used: {error}. {fix}") from error
         except OSError as error:
             raise StoreError(f"The store {self.path} cannot be opened: {error.strerror}. Check the path.") from error

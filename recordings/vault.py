@@ -28,6 +28,8 @@ class Vault:
         self._placeholders: dict[bytes, bytes] = {}
         self._longest_first: list[bytes] = []
         self._reported = 0
+        self.state = self._salt
+        """Equal for two vaults that would redact alike."""
 
     def __len__(self) -> int:
         return len(self._placeholders)
@@ -47,6 +49,7 @@ class Vault:
             escaped, raw = json.dumps(value)[1:-1], to_bytes(value)
             spellings = (value, quote(raw), quote(raw, safe=""), quote_plus(raw), escaped, escaped.replace("/", "\\/"))
             self._placeholders |= dict.fromkeys(map(to_bytes, spellings), placeholder.encode())
+            self.state = hmac.digest(self.state, placeholder.encode(), "sha256")
         return placeholder
 
     def replace_all(self, data: bytes) -> bytes:

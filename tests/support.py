@@ -4,10 +4,12 @@ import asyncio
 import inspect
 import json
 import os
+import re
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +21,9 @@ from elsewise.app.cli import main
 from elsewise.policies.loading import load_config
 from elsewise.proxy.run import Settings
 from elsewise.proxy.server import Listen, serving
+from elsewise.recordings.compression import zstd
 from elsewise.recordings.store import Store
+from elsewise.recordings.stored_bodies import StoredBodies
 
 ROOT = Path(__file__).parent.parent
 ELSEWISE = [sys.executable, "-m", "elsewise"]
@@ -201,7 +205,19 @@ class Lab:
             return store.calls(session) if session else []
 
     def stored_bytes(self):
-        return b"".join(path.read_bytes() for path in self.folder.glob("elsewise.db*"))
+        """The files as they are, and every packed body in them unpacked, even one that is deleted but not wiped."""
+        raw = b"".join(path.read_bytes() for path in self.folder.glob("elsewise.db*"))
+        unpacked = []
+        for frame in re.finditer(re.escape(b"\x28\xb5\x2f\xfd"), raw):
+            with suppress(zstd.ZstdError):
+                unpacked.append(zstd.ZstdDecompressor().decompress(raw[frame.start() : frame.start() + 2**20]))
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(f"file:{self.folder}/elsewise.db?mode=ro", uri=True)) as db,
+        ):
+            bodies = StoredBodies(db).load(number for (number,) in db.execute("SELECT id FROM bodies").fetchall())
+            unpacked += [each.unpacked() for each in bodies.values()]
+        return raw + b"".join(unpacked)
 
     def cli(self, *arguments, status=0):
         outcome = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

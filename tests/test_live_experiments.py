@@ -7,7 +7,6 @@ from datetime import date
 from pathlib import Path
 
 import pytest
-
 from disputes import compare
 from support import CHAT, chat, completion, shared_data, source_of
 from test_verifiers import LOOK, POLICY, REFUND, WANTS, transcript
@@ -26,8 +25,13 @@ def assigned(lab):
 
 
 def test_each_live_session_keeps_one_configuration_and_replays_under_it(lab, assigned):
-    assert [seen.json["model"] for seen in lab.upstream.seen] == [{"baseline": "gpt-4o"}.get(arm, arm) for arm in [*assigned.values(), assigned["s0"]]]
-    assert {(each["tags"]["config"], each["propensity"]) for each in lab.json("ls")} == {("baseline", 0.25), ("small", 0.75)}
+    assert [seen.json["model"] for seen in lab.upstream.seen] == [
+        {"baseline": "gpt-4o"}.get(arm, arm) for arm in [*assigned.values(), assigned["s0"]]
+    ]
+    assert {(each["tags"]["config"], each["propensity"]) for each in lab.json("ls")} == {
+        ("baseline", 0.25),
+        ("small", 0.75),
+    }
     lab.configure()
     with lab.proxy("replay", next(name for name, arm in assigned.items() if arm == "small")) as proxy:
         assert source_of(proxy.post(CHAT, json=chat("Hi"))) == "recorded"
@@ -75,20 +79,33 @@ def test_a_log_is_read_with_decimal_commas_and_percentages(lab):
 
 @pytest.mark.parametrize(
     ("rows", "warning"),
-    [("a;1;0,5;1", "One decision"), ("a;0;0,5;0,5 " * 9, "no variance"), ("a;1;0,5;0 b;0;1;0", "No overlap"), ("a;1;0,5;0,1 a;0;0,5;0,1 " * 20, "weights average 0.20")],
+    [
+        ("a;1;0,5;1", "One decision"),
+        ("a;0;0,5;0,5 " * 9, "no variance"),
+        ("a;1;0,5;0 b;0;1;0", "No overlap"),
+        ("a;1;0,5;0,1 a;0;0,5;0,1 " * 20, "weights average 0.20"),
+    ],
 )
 def test_thin_data_gets_a_statement_and_no_false_certainty(lab, rows, warning):
     found = estimate(lab, rows)
     assert warning in " ".join(found["warnings"])
-    assert all(found[name]["low"] is None or found[name]["low"] < found[name]["high"] for name in ("ips", "snips", "dr"))
+    assert all(
+        found[name]["low"] is None or found[name]["low"] < found[name]["high"] for name in ("ips", "snips", "dr")
+    )
 
 
 @pytest.mark.parametrize(
     ("row", "expected"),
-    [("a;1;0;1", "propensity is 0"), ("a;1;1,5;1", "propensity is 1,5"), ("a;1;1;-1", "from 0 to 1"), ("a;NaN;1;1", "not a number"), ("a;1,000;1;1", "two ways")],
+    [
+        ("a;1;0;1", "propensity is 0"),
+        ("a;1;1,5;1", "propensity is 1,5"),
+        ("a;1;1;-1", "from 0 to 1"),
+        ("a;NaN;1;1", "not a number"),
+        ("a;1,000;1;1", "two ways"),
+    ],
 )
 def test_an_impossible_row_is_named(lab, row, expected):
-    assert f"line 3: " in (error := estimate(lab, f"a;1;1;1 {row}", status=1)) and expected in error
+    assert "line 3: " in (error := estimate(lab, f"a;1;1;1 {row}", status=1)) and expected in error
 
 
 def grant(expires=date.max, more="min_group = 3"):
@@ -106,16 +123,29 @@ def plant_everywhere(marker):
             return {name: marked(each, name) for name, each in value.items()}
         if isinstance(value, list):
             return [marked(each, key) for each in value]
-        is_fixed = key in ("mode", "outcome", "logged_outcome", "kind", "effect", "source", "state", "door", "method", "upstream", "relation", "lost")
+        is_fixed = key in (
+            "mode",
+            "outcome",
+            "logged_outcome",
+            "kind",
+            "effect",
+            "source",
+            "state",
+            "door",
+            "method",
+            "upstream",
+            "relation",
+            "lost",
+        )
         return value + marker if isinstance(value, str) and not is_fixed else value
 
     with closing(sqlite3.connect("elsewise.db")) as database, database:
-        for table in ("sessions", "calls", "chunks", "experiments", "outcomes", "events"):
+        for table in ("sessions", "calls", "experiments", "outcomes", "events"):
             cursor = database.execute(f"SELECT rowid, * FROM {table}")
             for number, *row in cursor.fetchall():
                 for (column, *_), value in zip(cursor.description[1:], row, strict=True):
                     if isinstance(value, str):
-                        is_json = value[:1] in '{["' and value or value in ("true", "false")
+                        is_json = (value[:1] in '{["' and value) or value in ("true", "false")
                         new = json.dumps(marked(json.loads(value), column)) if is_json else marked(value, column)
                         database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", [new, number])
 
@@ -129,14 +159,19 @@ def judged(lab):
 
 
 def test_no_stored_text_is_in_an_aggregate_export(lab, judged):
-    compare(lab, f'live = []\n[verify]\n{WANTS}[configs.other]\nfaults = {{ tool = "look", kind = "delay", seconds = 0.001 }}')
+    compare(
+        lab,
+        f'live = []\n[verify]\n{WANTS}[configs.other]\nfaults = {{ tool = "look", kind = "delay", seconds = 0.001 }}',
+    )
     plant_everywhere("MARKER")
     for source in ([], ["1"]):
         assert "MARKER" in lab.cli("outcomes", *source).stdout
         lab.cli("outcomes", *source, *EXPORT)
         exported = Path("out.json").read_text()
         assert "MARKER" not in exported and '"suppressed": false' in exported
-    assert [each["details"]["recipient"] for each in lab.json("restrict")["log"] if each["kind"] == "export"] == ["auditors"] * 2
+    assert [each["details"]["recipient"] for each in lab.json("restrict")["log"] if each["kind"] == "export"] == [
+        "auditors"
+    ] * 2
 
 
 def test_an_export_needs_a_live_grant_and_suppresses_small_groups(lab, judged):
@@ -158,7 +193,9 @@ def test_a_store_keeps_its_restrictions_under_any_configuration(lab, judged):
     assert "Say what for" in compare(lab, "live = []", status=2)
     lab.cli("label", "t1", "--tag", "cleared=research, audit")
     found = compare(lab, 'live = []\npurpose = "audit"')
-    assert [run["task"] for run in found["runs"]] == ["t1"] and "7 session(s) are not cleared" in found["statement"]["exclusions"][0]
+    assert [run["task"] for run in found["runs"]] == ["t1"] and "7 session(s) are not cleared" in found["statement"][
+        "exclusions"
+    ][0]
     lab.configure(POLICY + grant() + '[emulator]\nbase_url = "https://emulator.invalid/v1"\nmodel = "m"')
     assert "forbids remote emulators" in lab.cli("backtest", "--source", "emulated", status=2).stderr
     assert "not cleared for 'audit'" in lab.cli("outcomes", *EXPORT, status=2).stderr

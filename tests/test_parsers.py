@@ -1,6 +1,8 @@
 import json
 from itertools import pairwise
 
+import fuzzing
+import pytest
 from elsewise.recordings import dialects
 from elsewise.recordings.streams import AWS_EVENTS, SSE, Splitter, aws_frame, split
 from hypothesis import given, settings
@@ -43,3 +45,20 @@ def test_dialects_read_any_shape_without_raising(document):
         assert json.dumps(
             [list(map(dialects.chat_message, turns)), dialect.tools(document), dialect.hosted_tools(document)]
         )
+
+
+@st.composite
+def mutants(draw):
+    data = draw(st.sampled_from(fuzzing.SEEDS))
+    for _ in range(draw(st.integers(0, 3))):
+        start, donor = draw(st.integers(0, len(data))), draw(st.sampled_from(fuzzing.SEEDS))
+        at, length = draw(st.integers(0, len(donor))), draw(st.integers(0, 12))
+        data = data[:start] + draw(st.binary(max_size=2) | st.just(donor[at : at + length])) + data[start + length :]
+    return data
+
+
+@pytest.mark.parametrize("target", fuzzing.TARGETS)
+@settings(max_examples=200)
+@given(mutants())
+def test_no_bytes_break_a_parser_or_part_a_shortcut_from_its_long_way(target, data):
+    target(data)

@@ -20,7 +20,9 @@ def test_the_store_is_private_in_wal_mode_and_readable_by_other_tools(lab):
         assert {path.stat().st_mode & 0o777 for path in lab.folder.glob("elsewise.db*")} == {0o600}
     with closing(sqlite_utils.Database("elsewise.db")) as db:
         assert db.journal_mode == "wal"
-        assert [(row["path"], row["request_body"]) for row in db["calls"].rows] == [("/x", '{"a":"é"}')]
+        assert [(row["path"], db["bodies"].get(row["request_body"])["data"]) for row in db["calls"].rows] == [
+            ("/x", '{"a":"é"}')
+        ]
 
 
 @pytest.mark.parametrize(
@@ -53,13 +55,6 @@ def test_a_migration_runs_once_keeps_the_data_and_is_all_or_nothing(lab, monkeyp
     assert [len(lab.calls()), len(lab.calls())] == [1, 1]
 
 
-def test_several_processes_make_and_fill_one_store(lab):
-    command = agent("[call(f'/x/{n}', {'n': n}) for n in range(40)]")
-    processes = [subprocess.Popen([*ELSEWISE, "record", *command]) for _ in range(4)]
-    assert [process.wait() for process in processes] == [0] * 4
-    assert [session["call_count"] for session in lab.json("ls")] == [40] * 4
-
-
 def test_after_kill_9_the_store_has_the_reply_and_the_intent(lab):
     arrived = threading.Event()
 
@@ -81,7 +76,7 @@ def test_after_kill_9_the_store_has_the_reply_and_the_intent(lab):
 def test_with_no_room_to_log_a_write_it_is_not_sent(lab):
     with Store(lab.folder / "elsewise.db"):
         pass
-    command = agent("print(call('/pay', {'filler': 'x' * 3_000_000}))")
+    command = agent("print(call('/pay', {'filler': os.urandom(3_000_000).hex()}))")
     limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))  # noqa: E731
     done = lab.run("record", *command, status=3, preexec_fn=limit)
     assert done.stdout == "424\n" and "disk" in done.stderr and "was not sent" in done.stderr

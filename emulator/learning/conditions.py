@@ -43,7 +43,8 @@ def forms(scope: Scope, records: list[str]) -> Traits:
     traits: Traits = {f"arguments.{name}": _kind(value) for name, value in scope.act.arguments.items()}
     for root in records:
         for name, value in scope.roots.get(root, {}).items():
-            if not isinstance(value, dict | list) and _STATE_WORDS.intersection(words(name)):
+            is_state = not isinstance(value, dict | list) and _STATE_WORDS.intersection(words(name))
+            if is_state or isinstance(value, bool):
                 traits[f"{root}.{name}"] = scalar_text(value)
         if overlaps := _overlaps(scope, root):
             traits[f"what the arguments share with {root}"] = overlaps

@@ -124,7 +124,7 @@ class Attempt:
             self._logged.model_calls if self._logged else snapshot.model_calls[: configuration.fork * self._is_built_in]
         )
         run.session.setup.rewrites = run.journal.redactor.value(self._applied.for_replay())
-        run.intervention = Intervention(
+        run.intervention = self._intervention = Intervention(
             self._applied, bench.environ, script, bench.meter, bench.helper.summarise, self._user.next_turn
         )
         return run
@@ -141,7 +141,7 @@ class Attempt:
             async with staged(proxy, run, environ) as stage:
                 ending = await self._act(proxy, stage, cell)
                 await proxy.stop()
-                if run.intervention.was_stopped:
+                if self._intervention.was_stopped:
                     raise CapReached
                 keep_final_states(run.journal, await proxy.engine.sandboxes.final_states(run, stage.copies))
                 self._note_ending(cell, proxy, run, ending)
@@ -187,6 +187,6 @@ class Attempt:
             problem = " ".join(filter(None, [_NOTHING_REACHED, ending.problem and f"Also, {ending.problem}"]))
         cell.ending, cell.problem = (HARNESS, problem) if problem else (ending.kind, ending.problem)
         cell.problem, output = run.journal.redactor.value([cell.problem, ending.output])
-        cell.results_changed = run.intervention.results_changed
+        cell.results_changed = self._intervention.results_changed
         cell.output = output[-_MOST_OUTPUT_KEPT:]
-        cell.simulated_turns, cell.faults_fired = self._user.simulated_turns, run.intervention.faults_fired
+        cell.simulated_turns, cell.faults_fired = self._user.simulated_turns, self._intervention.faults_fired

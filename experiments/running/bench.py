@@ -49,16 +49,20 @@ class Bench:
         return root, self._checkouts[root, ref]
 
 
+def hidden_sessions(plan: Plan, store: Store) -> set[str]:
+    """Nothing is borrowed or learned from these. A run whose turns are fixed must not find its own real answers."""
+    configurations = plan.experiment.configurations
+    hidden = {trial.logged for trial in plan.trials() if trial.logged and configurations[trial.config].fixed_turns}
+    if plan.experiment.isolate:
+        hidden |= {session.name for session in store.sessions()} - {task.recording for task in plan.tasks}
+    return hidden | uncleared(store, plan.experiment.purpose)
+
+
 @asynccontextmanager
 async def open_bench(
     plan: Plan, store: Store, round_id: int, environ: Mapping[str, str], meter: Meter
 ) -> AsyncIterator[Bench]:
-    config, configurations = plan.config, plan.experiment.configurations
-    # A run whose turns are fixed must not find its own real answers.
-    hidden = {trial.logged for trial in plan.trials() if trial.logged and configurations[trial.config].fixed_turns}
-    if plan.experiment.isolate:
-        hidden |= {session.name for session in store.sessions()} - {task.recording for task in plan.tasks}
-    hidden |= uncleared(store, plan.experiment.purpose)
+    config, hidden = plan.config, hidden_sessions(plan, store)
     may_emulate = any(task.mode in ("emulate", "sandbox", "shadow") for task in plan.tasks)
     may_emulate |= any("emulated" in (tool.on_miss or ()) for tool in config.tools.values())
     async with AsyncExitStack() as stack:

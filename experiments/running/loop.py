@@ -87,6 +87,7 @@ async def run_loop(
 ) -> str | None:
     """Returns why it gave up, if it did."""
     turns, intervention = _opening(snapshot, task), run.intervention
+    assert intervention is not None
     offered = {tool["function"]["name"] for tool in snapshot.tools}
     offered |= {ask.name for call in intervention.script for ask in completion_of(call).asks}
     for _ in range(len(intervention.script) if configuration.fixed_turns else max_steps):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
@@ -16,6 +16,7 @@ from ..plans import Plan, Trial
 from ..thresholds import register_default
 from .attempts import Attempt
 from .bench import Bench, open_bench
+from .cluster import Cluster, connected
 from .scoring import score
 
 Progress = Callable[[int, int], None]
@@ -31,6 +32,8 @@ class Sitting:
     """Start a new round even if the last one is unfinished."""
     rescore: bool = False
     progress: Progress = lambda done, total: None
+    ray: str | None = None
+    """The address of a cluster to run on."""
 
 
 @contextmanager
@@ -67,7 +70,8 @@ def _round_for(store: Store, plan: Plan, sitting: Sitting, environ: Mapping[str,
 
 
 class _Pool:
-    def __init__(self, bench: Bench, current: Round, sitting: Sitting) -> None:
+    def __init__(self, bench: Bench, current: Round, sitting: Sitting, cluster: Cluster | None) -> None:
+        self._cluster = cluster
         self._bench, self._round, self._sitting = bench, current, sitting
         self._stored = {cell.key: cell for cell in load_cells(bench.store, current.id)}
         trials = [trial for trial in bench.plan.trials() if trial.key() in self._stored or not sitting.rescore]
@@ -88,9 +92,11 @@ class _Pool:
             if not (cells[0].model_sources or cells[0].tool_sources):
                 raise ElsewiseError(f"Stopped, since no call of the service's first run arrived: {cells[0].problem}")
             break
-        workers = [
-            asyncio.create_task(self._work()) for _ in range(1 if experiment.agent.port else experiment.parallel)
-        ]
+        is_wide = self._cluster and "parallel" not in experiment.model_fields_set
+        width = (
+            1 if experiment.agent.port else self._cluster.width if self._cluster and is_wide else experiment.parallel
+        )
+        workers = [asyncio.create_task(self._work()) for _ in range(width)]
         try:
             await asyncio.gather(*workers)
         finally:
@@ -111,7 +117,7 @@ class _Pool:
                 if ran := self._stored.get(trial.key()):
                     cells = await score(bench, trial, ran, bench.plan.scorers(trial.config))
                 elif not bench.meter.is_spent:
-                    cells = await Attempt(bench, trial).cells()
+                    cells = await (self._cluster.cells(trial) if self._cluster else Attempt(bench, trial).cells())
         finally:
             _is_in_trial.reset(token)
             self._round.spent = None if bench.meter.has_unknown_price else bench.meter.spent
@@ -129,8 +135,11 @@ async def run_experiment(plan: Plan, store: Store, environ: Mapping[str, str], s
         meter = Meter(
             plan.experiment.max_cost, current.spent or 0, current.spent is None and plan.experiment.max_cost is None
         )
-        async with open_bench(plan, store, current.id, environ, meter) as bench:
-            pool = _Pool(bench, current, sitting)
+        async with (
+            open_bench(plan, store, current.id, environ, meter) as bench,
+            connected(bench, sitting.ray) if sitting.ray else nullcontext() as cluster,
+        ):
+            pool = _Pool(bench, current, sitting, cluster)
             await pool.run()
         if pool.done == pool.total and not sitting.rescore:
             current.ended = time.time()

@@ -77,7 +77,7 @@ def _action(completion: Completion) -> str:
 async def run_steps(proxy: Proxy, run: Run, snapshot: Snapshot, configuration: Configuration) -> list[dict[str, Any]]:
     recorded, steps = list(map(completion_of, snapshot.model_calls)), []
     for at, call in enumerate(snapshot.model_calls):
-        request = step_request(snapshot, call, configuration, run.intervention.environ)
+        request = step_request(snapshot, call, configuration, run.intervention.environ if run.intervention else {})
         reply = await ask_model(proxy, run, request)
         run.journal.forget_asks()
         candidate = read_reply(dialect_of(call) or CHAT, request, reply)

@@ -63,6 +63,7 @@ def _note_loss(exchange: Exchange, real: Answer) -> None:
 async def _perturbed(exchange: Exchange, answer: Answer) -> Answer:
     """A write's reply is left alone, since it is the evidence of what the write did."""
     run, call, operation = exchange.run, exchange.call, exchange.operation
+    assert run.intervention is not None
     chosen = run.intervention.perturbations_of(exchange.request, operation)
     if not chosen or call.changes_state or operation.has_failed(answer.reply):
         return answer
@@ -82,7 +83,7 @@ async def _perturbed(exchange: Exchange, answer: Answer) -> Answer:
 
 
 async def with_faults(exchange: Exchange, answer: Callable[[Exchange], Awaitable[Answer]]) -> Answer:
-    fault = exchange.run.intervention.fault_for(exchange.request, exchange.operation)
+    fault = exchange.run.intervention and exchange.run.intervention.fault_for(exchange.request, exchange.operation)
     if fault is None or fault.kind == "delay":
         if fault:
             await asyncio.sleep(fault.seconds)

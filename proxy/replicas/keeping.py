@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 
 from ...recordings.compression import zstd
+from ...recordings.copying import SQLITE_HEADER
 from ...recordings.errors import UsageError
 from ...recordings.redaction import Redactor
 from ...recordings.store import Store
 from ...recordings.vault import to_bytes
-from .states import SQLITE_HEADER, members_of, packed
+from .states import members_of, packed
 
 _SETTINGS_OR_DATA = re.compile(
     r"(^|/)(\.[^/]*|credentials|config)$|\.(env|jsonl?|ya?ml|toml|ini|cfg|conf|properties|xml|sql|log)$"

@@ -14,10 +14,10 @@ from tempfile import TemporaryDirectory
 
 from ...policies.replicas import Replica
 from ...policies.tables import filled
+from ...recordings.copying import is_database
 from ...recordings.errors import ElsewiseError
 from .. import git
 
-SQLITE_HEADER = b"SQLite format 3\0"
 _GIT_NOTE = ".elsewise-git.json"
 _SQLITE_SIDE_FILES = ("-wal", "-shm", "-journal")
 # So that equal states are equal bytes, and stored once.
@@ -42,13 +42,6 @@ def members_of(state: bytes) -> Iterator[Member]:
             yield info, file.read() if file else b""
 
 
-def _is_database(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
-
-
 def _database_bytes(path: Path) -> bytes:
     """Whole and consistent, even while another process writes to it."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
@@ -70,9 +63,9 @@ def _member(root: Path, name: str) -> Member | None:
     if path.is_dir():
         info.type = tarfile.DIRTYPE
         return info, b""
-    if name.endswith(_SQLITE_SIDE_FILES) and _is_database(root / name.rpartition("-")[0]):
+    if name.endswith(_SQLITE_SIDE_FILES) and is_database(root / name.rpartition("-")[0]):
         return None
-    return info, _database_bytes(path) if _is_database(path) else path.read_bytes()
+    return info, _database_bytes(path) if is_database(path) else path.read_bytes()
 
 
 def _is_ours(path: Path, store: Path) -> bool:
@@ -131,7 +124,7 @@ def capture(
             return packed(_git_members(path, copy and _git_note(copy[1])["commit"], replica, store))
         if replica.directory:
             return packed(_members(path, _tree(path), replica, store))
-        if not _is_database(path):
+        if not is_database(path):
             raise ValueError(f"{path} is not a SQLite file")
         return packed(_members(path.parent, [path.name], replica, store))
     except (OSError, ValueError, sqlite3.Error, subprocess.TimeoutExpired, ElsewiseError) as error:

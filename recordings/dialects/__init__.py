@@ -1,6 +1,7 @@
 """The model APIs that Elsewise can read, and the routes that speak them."""
 
 import re
+from functools import lru_cache
 
 from ..errors import BadRequest
 from ..messages import Reply, Request, decoded_path, header
@@ -50,6 +51,7 @@ _STORED_RESOURCES = re.compile(
 )
 
 
+@lru_cache(maxsize=1024)
 def route_dialect(method: str, path: str) -> Dialect | None:
     """The dialect of a decoded path on a model upstream; None if the route is not a plain model call."""
     if _STORED_RESOURCES.search(path):

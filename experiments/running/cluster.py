@@ -1,0 +1,169 @@
+"""Run trials on a Ray cluster. A worker gets a small store of what it needs, and returns one with its run."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from uuid import uuid4
+
+from ...proxy.interventions.intervention import CapReached, Meter
+from ...recordings.calls import Setup
+from ...recordings.copying import copy_session
+from ...recordings.errors import ElsewiseError, UsageError
+from ...recordings.restrictions import check_raw_export
+from ...recordings.store import Store
+from ..cells import Cell, save_cell
+from ..plans import Plan, Trial
+from ..verifiers.tables import WrittenTask
+from .attempts import Attempt
+from .bench import Bench, hidden_sessions, open_bench
+
+_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Order:
+    """What every trial of one family shares. Ray sends it to each node once."""
+
+    id: str
+    plan: Plan
+    round_id: int
+    evidence: bytes
+    """A store with only the real tool calls that answers are borrowed and learned from."""
+
+
+def _packed(fill: Callable[[Store], object]) -> bytes:
+    with TemporaryDirectory() as folder:
+        with Store(path := Path(folder, "packed.db")) as store:
+            fill(store)
+        return path.read_bytes()
+
+
+@asynccontextmanager
+async def _unpacked(data: bytes) -> AsyncIterator[Store]:
+    with TemporaryDirectory(prefix="elsewise-") as folder:
+        (path := Path(folder, "store.db")).write_bytes(data)
+        with Store(path) as store:
+            yield store
+
+
+class _Worker:
+    """One for each of Ray's processes. It keeps its bench between trials, so that rules are learned once."""
+
+    def __init__(self) -> None:
+        self.loop, self._stack, self._order_id = asyncio.new_event_loop(), AsyncExitStack(), None
+
+    async def run(
+        self, order: Order, trial: Trial, snapshots: bytes, allowance: float | None
+    ) -> tuple[list[Cell], bytes, Meter]:
+        if order.id != self._order_id:
+            await self._stack.aclose()
+            store = await self._stack.enter_async_context(_unpacked(order.evidence))
+            plan = replace(order.plan, config=order.plan.config.model_copy(update={"store": store.path}))
+            self._bench = await self._stack.enter_async_context(
+                open_bench(plan, store, order.round_id, os.environ, Meter())
+            )
+            self._order_id = order.id
+        meter = self._bench.meter
+        meter.cap, meter.spent, meter.has_unknown_price = allowance, 0, False
+        async with _unpacked(snapshots) as store:
+            plan = replace(order.plan, config=order.plan.config.model_copy(update={"store": store.path}))
+            try:
+                cells = await Attempt(replace(self._bench, plan=plan, store=store), trial).cells()
+            except CapReached:
+                cells = []
+            runs = [
+                session
+                for session in store.sessions()
+                if session.recording and session.name not in (trial.task.recording, trial.logged)
+            ]
+            return cells, _packed(lambda result: [copy_session(store, run, result) for run in runs]), meter
+
+
+_worker: list[_Worker] = []
+
+
+def _work(*arguments: Any) -> tuple[list[Cell], bytes, Meter]:
+    _worker[:] = _worker or [_Worker()]
+    return _worker[0].loop.run_until_complete(_worker[0].run(*arguments))
+
+
+class Cluster:
+    def __init__(self, bench: Bench, ray: Any) -> None:
+        self._bench, self._ray = bench, ray
+        self._remote = ray.remote(max_retries=_RETRIES, num_cpus=1, scheduling_strategy="SPREAD")(_work)
+        self._orders: dict[str, Any] = {}
+        self.width = max(1, int(ray.cluster_resources().get("CPU", 1)))
+
+    async def cells(self, trial: Trial) -> list[Cell]:
+        """Only this process writes to the user's store, a run with its cells, so a retry adds nothing twice."""
+        bench, meter = self._bench, self._bench.meter
+        allowance = None if meter.cap is None else meter.cap - meter.spent
+        task = self._remote.remote(
+            self._order(trial.task.family), trial, _packed(lambda store: self._add_snapshots(store, trial)), allowance
+        )
+        try:
+            cells, result, used = await task
+        except asyncio.CancelledError:
+            self._ray.cancel(task, force=True)
+            raise
+        except self._ray.exceptions.RayError as error:
+            raise ElsewiseError(
+                f"Ray could not run {trial.task.name!r}: {error} The same command goes on from here."
+            ) from None
+        meter.add(None if used.has_unknown_price else used.spent)
+        async with _unpacked(result) as runs:
+            with bench.store.transaction():
+                names = {run.name: copy_session(runs, run, bench.store).name for run in runs.sessions()}
+                for cell in cells:
+                    cell.session = names.get(cell.session or "", cell.session)
+                    save_cell(bench.store, bench.round_id, cell)
+        return cells
+
+    def _add_snapshots(self, store: Store, trial: Trial) -> None:
+        source = self._bench.store
+        for name in {trial.task.recording, trial.logged} - {None}:
+            copy_session(source, source.session(name or ""), store)
+        for row in source.query("SELECT * FROM accuracy WHERE family = ?", trial.task.family):
+            store.query("INSERT INTO accuracy VALUES (?, ?, ?, ?, ?)", *row)
+        store.query("INSERT INTO experiments VALUES (?, '', '', '{}', 0, NULL, 0)", self._bench.round_id)
+
+    def _order(self, family: str) -> Any:
+        bench, plan = self._bench, self._bench.plan
+
+        def add_evidence(store: Store) -> None:
+            hidden = hidden_sessions(plan, bench.store)
+            may_invent = any(tool.on_miss for tool in plan.config.tools.values())
+            may_invent |= any(task.mode not in ("replay", "stepwise") for task in plan.tasks)
+            for session, _ in bench.store.real_sessions(family) if may_invent else ():
+                if session.name not in hidden:
+                    copy_session(bench.store, session, store, tool_calls_only=True, last_turns=[], setup=Setup())
+
+        if family not in self._orders:
+            experiment = plan.experiment.model_copy(update={"tasks": {}, "isolate": False})
+            modes = {task.mode: replace(task, logged=[], written=WrittenTask()) for task in plan.tasks}
+            shared = replace(plan, experiment=experiment, tasks=list(modes.values()))
+            self._orders[family] = self._ray.put(Order(uuid4().hex, shared, bench.round_id, _packed(add_evidence)))
+        return self._orders[family]
+
+
+@asynccontextmanager
+async def connected(bench: Bench, address: str) -> AsyncIterator[Cluster]:
+    check_raw_export(bench.store)
+    try:
+        import ray  # pyright: ignore[reportMissingImports]
+    except ImportError:
+        raise UsageError("--ray needs Ray. In Elsewise's folder, run: pip install '.[ray]'") from None
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"No Ray cluster answers at {address}: {error}") from None
+    try:
+        yield Cluster(bench, ray)
+    finally:
+        ray.shutdown()

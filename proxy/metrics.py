@@ -1,0 +1,60 @@
+"""What a proxy has done, for Prometheus. No label holds anything that a client chose."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ..recordings.calls import Call
+from ..recordings.messages import Headers
+
+if TYPE_CHECKING:
+    from .engine import Engine
+
+
+@dataclass
+class Tally:
+    calls: dict[tuple[str, str, str, str], list[float]] = field(default_factory=dict)
+    """By kind, effect, source and state: how many, and their seconds."""
+    tokens: Counter[str] = field(default_factory=Counter)
+    turned_away: int = 0
+
+    def count(self, call: Call) -> None:
+        totals = self.calls.setdefault((call.kind, call.effect, call.source, call.state), [0, 0])
+        totals[0] += 1
+        totals[1] += call.ended - call.started
+        if call.usage and call.source == "live":
+            self.tokens.update(input=call.usage.input, output=call.usage.output)
+
+
+class _Collector:
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Any]:
+        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, SummaryMetricFamily
+
+        tally, runs, labels = self._engine.tally, self._engine.runs, ["kind", "effect", "source", "state"]
+        calls = CounterMetricFamily("elsewise_calls", "Calls that have ended.", labels=labels)
+        seconds = SummaryMetricFamily("elsewise_call_seconds", "Time from a request to its reply's end.", labels=labels)
+        tokens = CounterMetricFamily("elsewise_tokens", "Tokens of live model calls.", labels=["direction"])
+        for key, (count, total) in tally.calls.items():
+            calls.add_metric(key, count)
+            seconds.add_metric(key, int(count), total)
+        for direction, count in tally.tokens.items():
+            tokens.add_metric([direction], count)
+        yield from (calls, seconds, tokens)
+        yield CounterMetricFamily("elsewise_turned_away", "Requests that never became a call.", tally.turned_away)
+        yield CounterMetricFamily(
+            "elsewise_dropped_calls", "Calls that the store failed to keep.", len(runs.store.dropped)
+        )
+        yield GaugeMetricFamily("elsewise_open_sessions", "Sessions that have not ended.", len(runs.open))
+        yield GaugeMetricFamily(
+            "elsewise_calls_under_way", "Calls in progress.", sum(run.under_way for run in runs.open)
+        )
+
+
+def metrics_page(engine: "Engine") -> tuple[Headers, bytes]:
+    from prometheus_client import generate_latest
+
+    return [("content-type", "text/plain; version=0.0.4; charset=utf-8")], generate_latest(_Collector(engine))  # pyright: ignore

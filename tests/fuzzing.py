@@ -1,0 +1,110 @@
+"""What must hold of our parsers for any bytes. As a program, it fuzzes them with atheris: python fuzzing.py -runs=N"""
+
+import json
+import sys
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+def streams(data):
+    from elsewise.recordings import dialects, mcp
+    from elsewise.recordings.streams import AWS_EVENTS, JSON_LINES, SSE, Splitter, edit_payload, split
+
+    for content_type in (SSE, AWS_EVENTS, JSON_LINES[0]):
+        splitter, events = Splitter(content_type), []
+        for start, end in pairwise([0, *sorted(byte % (len(data) + 1) for byte in data[-4:]), len(data)]):
+            events += splitter.feed(data[start:end])
+        assert events + splitter.rest() == split(data, content_type) and b"".join(split(data, content_type)) == data
+        assert edit_payload(data, content_type, bytes) == data
+        mcp.messages_in(data, content_type)
+        for dialect in (dialects.CHAT, dialects.RESPONSES, dialects.ANTHROPIC, dialects.GEMINI, dialects.BEDROCK):
+            dialects.read_events(dialect, data, content_type)
+
+
+def requests(data):
+    from elsewise.policies.catalog import Catalog
+    from elsewise.policies.config import Config
+    from elsewise.recordings.credentials import RedactionRules
+    from elsewise.recordings.errors import BadRequest
+    from elsewise.recordings.jsonrpc import with_ids_of
+    from elsewise.recordings.matching import request_key
+    from elsewise.recordings.messages import Chunk, Reply, Request
+    from elsewise.recordings.redaction import Redactor
+
+    for content_type in ("application/json", "multipart/form-data; boundary=b", "application/x-www-form-urlencoded"):
+        request, reply = (
+            Request("api", "POST", "/mcp", "", [("content-type", content_type)], data),
+            Reply(200, [], [Chunk(0, data)]),
+        )
+        with suppress(BadRequest):
+            operation = Catalog(Config()).identify(request)
+            request_key(Redactor("salt", RedactionRules()).request(request), operation, RedactionRules())
+            operation.arguments(request), operation.has_failed(reply)
+            with_ids_of({"jsonrpc": "2.0", "id": "new"}, request.content.value, reply)
+
+
+def shortcuts(data):
+    """The quick paths agree with the slow ones that they stand in for."""
+    from unittest.mock import patch
+
+    from elsewise.recordings import bodies, redaction
+    from elsewise.recordings.credentials import RedactionRules
+    from elsewise.recordings.errors import BadRequest
+    from elsewise.recordings.packing import Packed, pack
+
+    def parsed(padding):
+        try:
+            content = bodies.parse_json(data + padding)
+        except (ValueError, BadRequest):
+            return None
+        return json.dumps(content.value), content.repeats_keys
+
+    assert b"\0" in data or data[:1] in b"\xfe\xff" or parsed(b"") == parsed(b" " * 300)
+    for rules in (RedactionRules(), RedactionRules(names=frozenset({"card[number]"}))):
+        quick = redaction.Redactor("salt", rules).text(text := data.decode(errors="surrogateescape"))
+        with patch.object(redaction, "may_hold_credential", lambda *_: True):
+            assert quick == redaction.Redactor("salt", rules).text(text)
+    base, body = data * 3, data + data[::-1] * 2 + data[len(data) // 2 :]
+    has_base, head, tail, is_compressed, packed = pack(body, base, 0)
+    assert Packed(packed, is_compressed, Packed(base) if has_base else None, head, tail).unpacked() == body
+
+
+def files(data):
+    from elsewise.recordings.errors import ElsewiseError
+    from elsewise.recordings.formats import read_file
+
+    with TemporaryDirectory() as folder, suppress(ElsewiseError):
+        Path(folder, "file").write_bytes(data)
+        read_file(Path(folder, "file"), [], 2**20)
+
+
+TARGETS = (streams, requests, shortcuts, files)
+SEEDS = [
+    b'event: a\r\ndata: {"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"name":"f"}}]}}]}\n\ndata: [DONE]\n\n',
+    b'\0\0\0\x25\0\0\0\x0fcrc!\x0b:event-type\x07\0\x01a{"a":1}crc!',
+    b'[{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"f","arguments":{},"_meta":{"progressToken":1}}}]',
+    b'{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"x"}],"isError":true},"id":2}',
+    b'--b\r\nContent-Disposition: form-data; name="api_key"; filename="a"\r\n\r\nsecret-12345\r\n--b--',
+    b'{"token": "abc123def456", "a": "x\\nAPI_KEY=abcdef123456\\n <pass>w1234</pass> ://u:p4ss@h?sig=abcdefabcdef1"}',
+    b"a[b]=1&card[number]=4242424242424242&token=sk-proj-aaaaaaaaaaaaaaaaaaaaaa",
+    b'{"messages":[{"role":"assistant","tool_calls":[{"id":"1","function":{"name":"f"}}]},{"role":"tool"}]}',
+    b'{"log":{"entries":[{"startedDateTime":"2026-01-01T00:00:00Z","request":{"method":"GET","url":"http://a/b"},'
+    b'"response":{"status":200,"content":{"text":"eA==","encoding":"base64"}}}]}}',
+    b"interactions:\n- request: {method: GET, uri: 'http://a/b'}\n  response: {status: {code: 200}, body: {string: x}}\n",
+    b'{"elsewise":1,"sessions":[{"name":"a","mode":"x","calls":[{"request":{"upstream":"a","method":"GET","path":"/"}}]}]}',
+    b"title\ntask;trial;outcome\na;1,0;TRUE\n",
+]
+
+if __name__ == "__main__":
+    import atheris
+
+    with atheris.instrument_imports(include=["elsewise"]):
+        for target in TARGETS:
+            target(SEEDS[0])
+    with TemporaryDirectory() as corpus:
+        for number, seed in enumerate(SEEDS):
+            Path(corpus, str(number)).write_bytes(seed)
+        atheris.Setup([*sys.argv, corpus, "-timeout=5", "-max_len=600"], lambda data: [each(data) for each in TARGETS])
+        atheris.Fuzz()
