@@ -1,10 +1,9 @@
 """The commands that run experiments and print outcomes."""
 
-import asyncio
 import json
 import os
 import sys
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
     from ..experiments.running.runner import Progress
     from ..policies.config import Config
 
-_INTERRUPTED = 130
 _FILES = ("csv", "markdown", "junit")
 _reports = options.all_of(
     *(
@@ -84,23 +82,6 @@ def progress_bar() -> Iterator["Progress"]:
         yield show
 
 
-async def until_stopped(work: Coroutine[Any, Any, Any], advice: str) -> Any:
-    """At a stop signal the work is cancelled, and so cleans up after itself."""
-    from ..proxy.wrapping import stop_requests
-
-    with stop_requests() as received:
-        working, stopping = asyncio.create_task(work), asyncio.create_task(received.get())
-        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
-        stopping.cancel()
-        if not working.done():
-            working.cancel()
-            await asyncio.wait([working])
-            error = ElsewiseError(f"Stopped. {advice}")
-            error.exit_status = _INTERRUPTED
-            raise error
-        return working.result()
-
-
 def _experiment(source: str, config: "Config", changes: dict[str, Any], settings: dict[str, Any]) -> "Experiment":
     from ..experiments.comparing import one_swap
     from ..experiments.loading import load_experiment
@@ -150,6 +131,7 @@ def compare(
     from ..experiments.comparing import run_comparison
     from ..experiments.running.runner import Sitting
     from ..proxy.server import run_async
+    from ..proxy.wrapping import until_stopped
     from .documents import as_text
     from .outcome_reports import plan_sections
 

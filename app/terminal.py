@@ -1,7 +1,6 @@
 """Print to a terminal. Recorded text is data: its control characters are shown, never obeyed."""
 
 import json
-import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -41,12 +40,15 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-class _LogToTerminal(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(f"elsewise: {record.getMessage()}", err=True, fg="yellow" if record.levelno >= logging.WARNING else None)
-
-
 def log_to_terminal() -> None:
+    import logging
+
+    class ToTerminal(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(
+                f"elsewise: {self.format(record)}", err=True, fg="yellow" if record.levelno >= logging.WARNING else None
+            )
+
     logger = logging.getLogger("elsewise")
-    logger.handlers = [_LogToTerminal()]
+    logger.handlers = [ToTerminal()]
     logger.setLevel(logging.INFO)

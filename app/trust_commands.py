@@ -1,18 +1,23 @@
 """The commands that say how far results can be believed, and what may be done with them."""
 
 import os
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from . import options, swaps
-from .documents import as_text
 from .terminal import print_json, say
 
 if TYPE_CHECKING:
     from ..policies.config import Config
+    from .documents import Section
+
+
+def _show(view: dict[str, Any], sections: "list[Section]", as_json: bool) -> None:
+    from .documents import as_text
+
+    print_json(view) if as_json else say(as_text(sections))
 
 
 @click.command()
@@ -38,7 +43,7 @@ def trust(config: "Config", as_json: bool, family: tuple[str, ...], threshold: f
         if threshold is not None:
             register(store, threshold)
         view = trust_map(store, Catalog(config), family)
-    print_json(view) if as_json else say(as_text(trust_sections(view, full=full)))
+    _show(view, trust_sections(view, full=full), as_json)
 
 
 @click.command()
@@ -80,7 +85,7 @@ def predict(
                 store, history.as_stored(changes), family, store.session(session) if session else None
             )
             sections = prediction_sections(view)
-    print_json(view) if as_json else say(as_text(sections))
+    _show(view, sections, as_json)
 
 
 @click.command()
@@ -101,7 +106,7 @@ def estimate(config: "Config", as_json: bool, file: Path | None, **window: Any) 
     else:
         with options.existing_store(config) as store:
             view = run_async(estimating.estimate_store(store, config, options.selection(**window), os.environ))
-    print_json(view) if as_json else say(as_text(estimate_sections(view)))
+    _show(view, estimate_sections(view), as_json)
 
 
 @click.command()
@@ -138,6 +143,7 @@ def label(
 @options.configured
 def restrict(config: "Config", as_json: bool, **choices: bool | None) -> None:
     """Show or change what a store allows, and list what it has logged."""
+    from dataclasses import asdict, replace
     from datetime import datetime
 
     from ..recordings import restrictions

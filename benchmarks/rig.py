@@ -21,7 +21,11 @@ from elsewise.proxy.http_server import Connection, HttpServer, Incoming
 
 BIN = Path(sys.executable).parent
 ELSEWISE = str(BIN / "elsewise")
-HEADERS = {"content-type": "application/json", "authorization": "Bearer sk-benchmark-0123456789"}
+HEADERS = {
+    "content-type": "application/json",
+    "accept-encoding": "identity",
+    "authorization": "Bearer sk-benchmark-0123456789",
+}
 EXCHANGES = 1000
 _TEXT = """the a of to and in for with on is are was please check order refund invoice customer account flight booking
 payment status because before after passenger design author key token amount total balance review policy change cancel

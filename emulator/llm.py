@@ -12,11 +12,11 @@ from ..recordings.calls import Call, Usage
 from ..recordings.errors import UsageError
 from ..recordings.findings import cache_reply, cached_reply, has_answered
 from ..recordings.messages import Reply
-from ..recordings.prices import Prices
+from ..recordings.prices import CHARACTERS_PER_TOKEN, Prices
 from ..recordings.restrictions import restrictions
 from ..recordings.store import Store
 from ..recordings.trees import as_count, shorten
-from .prompts import CHARACTERS_PER_TOKEN, Prompt, Unusable
+from .prompts import Prompt, Unusable
 from .questions import NoAnswer
 
 _CHECK_SECONDS = 10

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..recordings.bodies import json_or
 from ..recordings.messages import Reply
+from ..recordings.prices import CHARACTERS_PER_TOKEN
 from ..recordings.trees import as_dict, canonical, leaves, shorten
 from . import shapes
 from .acts import Act, Record, are_alike, id_noun
@@ -19,8 +20,6 @@ from .questions import NoAnswer
 from .recall import Made
 from .shapes import Schema
 
-CHARACTERS_PER_TOKEN = 3
-"""JSON with ids and numbers is denser than prose."""
 _MOST_EXAMPLES = 5
 _MOST_ERRORS = 4
 _MOST_WRITES = 10

@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 
-from ..emulator.prompts import CHARACTERS_PER_TOKEN
 from ..policies.catalog import Catalog
 from ..policies.config import Config
 from ..policies.confinement import check_confinement
@@ -21,6 +20,7 @@ from ..proxy.wrapping import check_command
 from ..recordings.calls import Usage
 from ..recordings.errors import ElsewiseError, UsageError, did_you_mean
 from ..recordings.messages import TRANSCRIPT, Request
+from ..recordings.prices import CHARACTERS_PER_TOKEN
 from ..recordings.store import Store
 from .definition import Configuration, Experiment
 from .plans import Plan, snapshot_of

@@ -93,9 +93,10 @@ class Readings:
     def possible(self, place: str, path: Path) -> list[str]:
         """Whatever a lenient server could take for that field: in any case, from the query or the body."""
         if place == "header":
-            wanted = path[0].lower().replace("_", "-")
-            values = [value for name, value in self.request.headers if name.lower().replace("_", "-") == wanted]
+            values = self._headers.get(path[0].lower().replace("_", "-"), ())
             return [part.strip() for value in values for part in {value, *value.split(",")}]
+        if self._top_names is not None and len(path) == 1 and _fold(path[0]) not in self._top_names:
+            return []
         return [value for tree in self._trees for value in _lookup(tree, path, loosely=True) if value is not None]
 
     @cached_property
@@ -144,6 +145,23 @@ class Readings:
         if not any("{" in text and _MUTATION.search(text) for text in texts):
             return False
         return any(operation is None or operation.type == "mutation" for operation in self.graphql)
+
+    @cached_property
+    def _headers(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name, value in self.request.headers:
+            found.setdefault(name.lower().replace("_", "-"), []).append(value)
+        return found
+
+    @cached_property
+    def _top_names(self) -> set[str] | None:
+        """None for a batch, whose items each have their own."""
+        trees = self._trees
+        return (
+            None
+            if isinstance(trees[0], list)
+            else {_fold(name) for tree in trees if isinstance(tree, dict) for name in tree}
+        )
 
     @cached_property
     def _trees(self) -> list[Any]:

@@ -34,7 +34,10 @@ def sightings(calls: Iterable[Call]) -> set[Sighting]:
 
 
 def asked_names(calls: Iterable[Call]) -> set[str]:
-    return {ask.name for call in calls if call.source != "rejected" for ask in completion_of(call).asks}
+    """Only to warn early, so replies with no sign of a tool call are not read. Each is judged in full when served."""
+    replied = ((call, call.reply.body) for call in calls if call.reply and call.source != "rejected")
+    likely = (call for call, body in replied if b'"name"' in body or b"_call" in body or b'"bytes"' in body)
+    return {ask.name for call in likely for ask in completion_of(call).asks}
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hmac
 from dataclasses import dataclass, replace
+from functools import cached_property
 from urllib.parse import quote, unquote, urlsplit
 
 from ..policies.tables import check_url
@@ -29,6 +30,13 @@ class Head:
     own: dict[str, str]
     """Elsewise's own headers."""
     encoding: str
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for two heads that ask the same, in whichever session."""
+        return repr(
+            [self.upstream, self.path, self.query, sorted((name.lower(), value) for name, value in self.headers)]
+        )
 
 
 def session_prefix(name: str) -> str:

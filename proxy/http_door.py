@@ -96,7 +96,7 @@ class HttpDoor:
             request = self._request(incoming, head, *place)
             await self._mcp.handle(self._sorter.run_for(head, request), request, client)
             return
-        key = (incoming.method, head.upstream, head.path, head.query, incoming.headers, incoming.body)
+        key = (incoming.method, head.identity, incoming.body)
         familiar = self._familiar.get(key) if self._familiar else None
         request = familiar or self._request(incoming, head, head.upstream, head.path)
         run = self._sorter.run_for(head, request)

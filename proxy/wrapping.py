@@ -4,7 +4,7 @@ import asyncio
 import os
 import shutil
 import signal
-from collections.abc import Iterator, Mapping
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 from ..policies.confinement import confined
 from ..policies.providers import PROVIDERS
 from ..recordings.credentials import SECRET_PREFIX
-from ..recordings.errors import UsageError
+from ..recordings.errors import Interrupted, UsageError
 from .processes import Job
 from .run import Run
 
@@ -63,6 +63,19 @@ def stop_requests() -> Iterator[asyncio.Queue[int]]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+async def until_stopped(work: Coroutine[Any, Any, Any], advice: str) -> Any:
+    """At a stop signal the work is cancelled, and so cleans up after itself."""
+    with stop_requests() as received:
+        working, stopping = asyncio.create_task(work), asyncio.create_task(received.get())
+        await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if not working.done():
+            working.cancel()
+            await asyncio.wait([working])
+            raise Interrupted(f"Stopped. {advice}")
+        return working.result()
 
 
 def _terminal_sent(number: int) -> bool:

@@ -48,19 +48,22 @@ class _NotANumber(float):
     """NaN or Infinity. orjson would write it as null, but refuses a subclass."""
 
 
+_PLAIN = json.JSONDecoder(parse_constant=_NotANumber)
+
+
 def _parse_plain(data: bytes) -> Any:
     """Quickly, or None if it may repeat a key or be nested too deeply.
 
     Writing it out again shows both: a repeated key loses a colon, and orjson refuses over 255 levels.
     """
-    if b"\\u003" in data and re.search(rb"\\u003[aA]", data):
+    if b"\\" in data and re.search(rb"\\u003[aA]", data):
         return None
     try:
-        value = nested = json.loads(data, parse_constant=_NotANumber)
+        value = nested = _PLAIN.decode(data.decode())
         for _ in range(255 - MAX_DEPTH):
             nested = [nested]
         return value if orjson.dumps(nested).count(b":") == data.count(b":") else None
-    except (RecursionError, orjson.JSONEncodeError):
+    except (RecursionError, ValueError, orjson.JSONEncodeError):
         return None
 
 

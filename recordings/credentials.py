@@ -16,20 +16,11 @@ HIDDEN_PREFIX = "elsewise-hidden-"
 SECRET_PLACEHOLDER = re.compile(SECRET_PREFIX + "[a-p]{12}")
 PLACEHOLDER = re.compile("(elsewise-(?:secret|hidden)-[a-p]{12})")
 
-NAME_HINTS = (
-    b"token",
-    b"secret",
-    b"pass",
-    b"pwd",
-    b"key",
-    b"auth",
-    b"jwt",
-    b"credential",
-    b"cookie",
-    b"sig",
-    b"assert",
+NAME_ENDINGS = words(
+    "appid assertion auth authentication authorization cookie credential credentials jwt key keys pass passcode "
+    "passphrase passwd password passwords pwd secret secrets sig signature token"
 )
-"""Every credential's name has one of these, so a body with none needs no closer look."""
+"""Every credential's name ends in one of these, or in one of these and `value` or `string`."""
 
 _ALWAYS = re.compile(
     r"\w*password|passwd|passphrase|passcode|pwd|secret|authorization|jwt|credentials?|cookie|assertion"

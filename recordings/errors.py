@@ -13,6 +13,10 @@ class UsageError(ElsewiseError):
     exit_status = 2
 
 
+class Interrupted(ElsewiseError):
+    exit_status = 130
+
+
 class StoreError(ElsewiseError):
     """The store cannot be read or written."""
 

@@ -9,11 +9,14 @@ from .errors import StoreError
 _SMALLEST_PACKED = 64
 _LONGEST_CHAIN = 128
 _CONTEXT = 2**14
+_LONGEST_ADDITION = 1500
+_QUICK, _USUAL = zstd.ZstdCompressor(-20), zstd.ZstdCompressor(1)
 
 
 def _shared_length(a: bytes, b: bytes, limit: int, *, at_end: bool) -> int:
     """By halving, since comparing slices is far quicker than a loop over bytes."""
-    low, high = 0, limit
+    is_short = a[-256:] != b[-256:] if at_end else a[:256] != b[:256]
+    low, high = 0, 0 if is_short and limit > _CONTEXT else limit
     while low < high:
         middle = (low + high + 1) // 2
         if a[-middle : len(a) - low] == b[-middle : len(b) - low] if at_end else a[low:middle] == b[low:middle]:
@@ -76,6 +79,8 @@ def pack(body: bytes, base: bytes, depth: int) -> tuple[bool, int, int, bool, by
     middle = body[head : len(body) - tail]
     if len(middle) < _SMALLEST_PACKED:
         return bool(base), head, tail, False, middle
-    # Something mostly new is a burst of data more often than a conversation, and then speed counts for more.
-    level = 3 if len(middle) < _CONTEXT or not base else -5
-    return bool(base), head, tail, True, zstd.compress(middle, level, zstd_dict=_context(base, head))
+    if base and head + tail < len(middle) // 8 and len(middle) > _LONGEST_ADDITION:
+        # Mostly new, so the base would help little, and making a compressor for it costs more than the rest.
+        compressor = _QUICK if len(middle) > _CONTEXT else _USUAL
+        return True, head, tail, True, compressor.compress(middle, compressor.FLUSH_FRAME)
+    return bool(base), head, tail, True, zstd.compress(middle, 3, zstd_dict=_context(base, head))

@@ -7,6 +7,9 @@ from fnmatch import fnmatchcase
 
 from .calls import Call, Session, Usage
 
+CHARACTERS_PER_TOKEN = 3
+"""For estimates. JSON takes more tokens than prose does."""
+
 
 @dataclass(frozen=True)
 class Price:

@@ -206,7 +206,7 @@ def connect(path: Path) -> sqlite3.Connection:
         if version == 0:
             path.chmod(0o600)  # SQLite gives its side files the same mode
         _switch_to_wal(db)
-        for pragma in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON"):
+        for pragma in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON", "wal_autocheckpoint = 8000"):
             db.execute(f"PRAGMA {pragma}")
         if version < len(MIGRATIONS):
             _migrate(db, path)

@@ -27,6 +27,7 @@ class Vault:
         self._salt = salt.encode()
         self._placeholders: dict[bytes, bytes] = {}
         self._longest_first: list[bytes] = []
+        self._remembered: dict[str, str] = {}
         self._reported = 0
         self.state = self._salt
         """Equal for two vaults that would redact alike."""
@@ -42,6 +43,8 @@ class Vault:
 
     def placeholder(self, value: str, *, remember: bool = True) -> str:
         """A remembered secret is replaced from then on, also where a URL or JSON spells it differently."""
+        if value in self._remembered:
+            return self._remembered[value]
         if PLACEHOLDER.fullmatch(value):
             return value
         placeholder = SECRET_PREFIX + self.digest(value)
@@ -49,6 +52,7 @@ class Vault:
             escaped, raw = json.dumps(value)[1:-1], to_bytes(value)
             spellings = (value, quote(raw), quote(raw, safe=""), quote_plus(raw), escaped, escaped.replace("/", "\\/"))
             self._placeholders |= dict.fromkeys(map(to_bytes, spellings), placeholder.encode())
+            self._remembered[value] = placeholder
             self.state = hmac.digest(self.state, placeholder.encode(), "sha256")
         return placeholder
 

@@ -82,7 +82,7 @@ def files(data):
 
 TARGETS = (streams, requests, shortcuts, files)
 SEEDS = [
-    b'event: a\r\ndata: {"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"name":"f"}}]}}]}\n\ndata: [DONE]\n\n',
+    b'event: a\r\ndata: {"choices":[{"delta":{"tool_calls":[{"index":0,"function":{"name":"f"}}]}}]}\n\n',
     b'\0\0\0\x25\0\0\0\x0fcrc!\x0b:event-type\x07\0\x01a{"a":1}crc!',
     b'[{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"f","arguments":{},"_meta":{"progressToken":1}}}]',
     b'{"jsonrpc":"2.0","id":1,"result":{"content":[{"type":"text","text":"x"}],"isError":true},"id":2}',
@@ -93,7 +93,8 @@ SEEDS = [
     b'{"log":{"entries":[{"startedDateTime":"2026-01-01T00:00:00Z","request":{"method":"GET","url":"http://a/b"},'
     b'"response":{"status":200,"content":{"text":"eA==","encoding":"base64"}}}]}}',
     b"interactions:\n- request: {method: GET, uri: 'http://a/b'}\n  response: {status: {code: 200}, body: {string: x}}\n",
-    b'{"elsewise":1,"sessions":[{"name":"a","mode":"x","calls":[{"request":{"upstream":"a","method":"GET","path":"/"}}]}]}',
+    b'{"elsewise":1,"sessions":[{"name":"a","mode":"x",'
+    b'"calls":[{"request":{"upstream":"a","method":"GET","path":"/"}}]}]}',
     b"title\ntask;trial;outcome\na;1,0;TRUE\n",
 ]
 

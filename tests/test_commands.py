@@ -155,6 +155,7 @@ def test_the_demo_refunds_once_and_leaves_something_to_play_with(lab):
     assert "refunded $49.00" in lab.cli("show", "dispute", "--config", outcome["config"]).stdout
 
 
+@pytest.mark.heavy
 def test_the_demo_can_use_another_model(lab):
     lab.upstream.handler = lambda seen: completion("I would rather not.")
     done = lab.run("demo", "--model", "mine", "--base-url", f"{lab.upstream.url}/v1")

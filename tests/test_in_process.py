@@ -180,6 +180,7 @@ def run_pytest(lab, *arguments, status=0):
     return done.stdout
 
 
+@pytest.mark.heavy
 def test_the_pytest_plugin_records_replays_and_explains(lab):
     def write(pays=True, cents=5):
         (lab.folder / "test_agent.py").write_text(

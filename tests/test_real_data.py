@@ -9,6 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 import httpx
 import openai
+import pytest
 from aiohttp import web
 from support import ROOT, shared_data, source_of
 
@@ -96,6 +97,7 @@ def test_provider_traffic_imports_and_replays_with_no_configuration(lab):
             assert send(client, entry, upstream).content == reply_bytes(entry)
 
 
+@pytest.mark.heavy
 def test_every_airline_run_replays_to_its_end_with_a_plain_tool_loop(lab):
     path = shared_data("airline/transcripts.jsonl")
     runs = [json.loads(line) for line in path.read_text().splitlines()]

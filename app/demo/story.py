@@ -1,5 +1,6 @@
 """The demo's acts. Every claim that it prints is checked against the ledger or the run's summary."""
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -7,12 +8,12 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from aiohttp import web
 
-from ...experiments.comparing import run_comparison
 from ...experiments.loading import load_experiment
 from ...experiments.running.runner import Sitting
 from ...experiments.verifiers.verdicts import final_copies
@@ -74,6 +75,8 @@ class Story:
 
     async def tell(self, *, stay: bool) -> dict[str, Any]:
         self.folder.mkdir(parents=True, exist_ok=True)
+        # Loaded while the first agents run, since the last act needs it and it takes a second.
+        loading = asyncio.create_task(asyncio.to_thread(import_module, "...experiments.comparing", __package__))
         script, _ = (
             Path(shutil.copy(Path(__file__).with_name(name), self.folder)) for name in ("agent.py", "billing.py")
         )
@@ -103,6 +106,7 @@ class Story:
 
             self._act("5. What if? The recorded dispute runs again under other conditions, each on a fresh replica.")
             async with self._servers(billing):
+                await loading
                 result, ledgers = await self._compare(recording)
             _expect(self._show_ledger(billing, ledger) == ledger, "no experiment touches the real ledger")
 
@@ -118,6 +122,8 @@ class Story:
 
     async def _compare(self, recording: str) -> tuple[dict[str, Any], dict[str, list[str]]]:
         """The result, and the charges that each run's replica has refunded."""
+        from ...experiments.comparing import run_comparison
+
         path, cheaper = self.folder / "what-if.toml", CHEAPER.format(model=toml_string(stand_in.SMALL_MODEL))
         path.write_text(EXPERIMENT.format(recording=toml_string(recording), cheaper="" if self.model else cheaper))
         config, ledgers = load_config(self.config_path, self._environ), {}

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ...emulator.prompts import CHARACTERS_PER_TOKEN
 from ...recordings.bodies import json_bytes
 from ...recordings.dialects import Dialect, Turn
 from ...recordings.dialects.base import Document
+from ...recordings.prices import CHARACTERS_PER_TOKEN
 from ...recordings.trees import as_list
 from .layouts import LAYOUTS
 

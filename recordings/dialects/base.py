@@ -127,7 +127,8 @@ def message_turns(role: str, parts: list[Any], asks: list[Ask], results: list[Tu
 
 def fields_named(document: Any, name: str) -> list[Any]:
     """Values under any spelling of a camel-case key. Some servers ignore case, and Google's takes snake case."""
-    return [value for key, value in as_dict(document).items() if key.replace("_", "").lower() == name.lower()]
+    name = name.lower()
+    return [value for key, value in as_dict(document).items() if key.replace("_", "").lower() == name]
 
 
 def listed_under(document: Any, name: str) -> list[Document]:
