@@ -10,6 +10,7 @@ from . import emulation_commands, experiment_commands, policy_commands, run_comm
 from .demo.command import demo
 from .mcp_command import mcp
 from .terminal import log_to_terminal, say
+from .web.command import ui
 
 
 class _Elsewise(click.Group):
@@ -52,6 +53,7 @@ class _Elsewise(click.Group):
         trust_commands.estimate,
         trust_commands.label,
         trust_commands.restrict,
+        ui,
     ],
 )
 @click.version_option(package_name="elsewise", prog_name="elsewise")

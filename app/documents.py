@@ -1,8 +1,10 @@
-"""A report as headings, paragraphs and tables, which can be printed as text or as Markdown."""
+"""A report as headings, paragraphs and tables, which can be printed as text, Markdown or HTML."""
 
+import html
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from .terminal import plain, table
 
@@ -43,3 +45,26 @@ def as_markdown(sections: Iterable[Section]) -> str:
         if section.lines:
             blocks.append("\n".join("  " * line.startswith(" ") + f"- {_escaped(line)}" for line in section.lines))
     return "\n\n".join(blocks) + "\n"
+
+
+def as_html(title: str, sections: Iterable[Section]) -> str:
+    """One file, with the web app's style and no script."""
+
+    def tag(name: str, text: object, attributes: str = "") -> str:
+        return f"<{name}{attributes}>{html.escape(plain(str(text)))}</{name}>"
+
+    body = [tag("h1", title)]
+    for section in filter(None, sections):
+        body += [tag("h2", section.heading)] if section.heading else []
+        if len(section.rows) > 1:
+            rows = ["".join(tag("td" if at else "th", cell) for cell in row) for at, row in enumerate(section.rows)]
+            body.append(f'<div class="scroll"><table><tr>{"</tr><tr>".join(rows)}</tr></table></div>')
+        body += [
+            tag("p", line, ' class="line under"' if line.startswith(" ") else ' class="line"') for line in section.lines
+        ]
+    style = (Path(__file__).parent / "web" / "static" / "style.css").read_text()
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
+        f"{tag('title', title)}<style>{style}</style><main>{chr(10).join(body)}</main></html>\n"
+    )

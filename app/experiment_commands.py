@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..experiments.running.runner import Progress
     from ..policies.config import Config
 
-_FILES = ("csv", "markdown", "junit")
+_FILES = ("csv", "markdown", "junit", "html")
 _reports = options.all_of(
     *(
         click.option(f"--{name}", type=options.FILE, help=f"Also write it as {name}; - is standard output.")
@@ -46,7 +46,7 @@ def _check_reports(config: "Config", reports: dict[str, Any]) -> None:
 
 
 def _report(result: dict[str, Any], config: "Config", as_json: bool, full: bool, **files: Path | None) -> None:
-    from .documents import as_markdown, as_text
+    from .documents import as_html, as_markdown, as_text
     from .outcome_files import as_csv, as_junit
     from .outcome_reports import outcome_sections
 
@@ -55,6 +55,7 @@ def _report(result: dict[str, Any], config: "Config", as_json: bool, full: bool,
         "junit": as_junit,
         "markdown": lambda each: as_markdown(outcome_sections(each, full=full)),
     }
+    writers["html"] = lambda each: as_html(each["experiment"] or "Outcomes", outcome_sections(each, full=True))
     if as_json:
         print_json(result)
     elif Path("-") not in files.values():
@@ -91,7 +92,7 @@ def _experiment(source: str, config: "Config", changes: dict[str, Any], settings
             raise UsageError(f"Options that change a run go with a session's name. In {source}, add a [configs.NAME].")
         return load_experiment(Path(source), settings)
     with options.existing_store(config) as store:
-        return one_swap(store.session(source).name, changes, settings)
+        return one_swap(store.session(source), config, changes, settings)
 
 
 @click.command()
@@ -149,7 +150,7 @@ def compare(
     experiment = _experiment(source, config, changes, settings)
     with progress_bar() as progress:
         running = run_comparison(
-            experiment, config, os.environ, Sitting(fresh, rescore, progress, ray), dry_run=dry_run
+            experiment, config, os.environ, Sitting(fresh, rescore, progress, ray=ray), dry_run=dry_run
         )
         result = run_async(until_stopped(running, "The same command goes on from here."))
     if dry_run:

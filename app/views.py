@@ -7,20 +7,29 @@ from ..experiments.snapshots import Snapshot
 from ..policies.catalog import Catalog
 from ..policies.explain import Explanation
 from ..proxy.stored import index
+from ..proxy.summary import describe
 from ..recordings.calls import Call, Recorded, Session
-from ..recordings.conversations import Step, steps
+from ..recordings.conversations import Step, completion_of, steps
 from ..recordings.dialects import chat_message
 from ..recordings.diff import Row, align
+from ..recordings.idempotency import retries
 from ..recordings.mcp import message_of
 from ..recordings.prices import Prices
+from ..recordings.trees import shorten
 
 View = dict[str, Any]
+# Pricing a call takes long enough that a page does not sum thousands.
+_MOST_PRICED = 300
 
 
 def session_view(session: Session, call_count: int) -> View:
     names = ("name", "mode", "task", "family", "trial", "tags", "recording", "outcome", "propensity", "exit_status")
     started = datetime.fromtimestamp(session.started, UTC).isoformat(timespec="seconds")
-    return {name: getattr(session, name) for name in names} | {"call_count": call_count, "started": started}
+    return {name: getattr(session, name) for name in names} | {
+        "call_count": call_count,
+        "started": started,
+        "is_open": session.ended is None,
+    }
 
 
 def _totals(prices: Prices, recorded: Recorded) -> View:
@@ -73,13 +82,14 @@ def _model_view(step: Step) -> View:
     }
 
 
-def detail_view(catalog: Catalog, recorded: Recorded) -> View:
+def call_views(catalog: Catalog, recorded: Recorded, start: int = 0, stop: int | None = None) -> list[View]:
+    """A page of a long session needs only the model call before it, to tell which turns are new."""
     session, calls = recorded
     prices, catalog = catalog.config.price_list(), catalog.knowing(session)
-    snapshot = Snapshot(session, calls)
-    model_steps = {step.call: step for step in steps(calls)}
+    earlier = [call for call in calls[:start] if call.kind == "model"][-1:]
+    model_steps = {step.call: step for step in steps(earlier + calls[start:stop])}
     views = []
-    for number, call in enumerate(calls, 1):
+    for number, call in enumerate(calls[start:stop], start + 1):
         view = {"number": number, **_call_view(call, prices.of_call(session, call))}
         if call in model_steps:
             view |= _model_view(model_steps[call])
@@ -88,16 +98,63 @@ def detail_view(catalog: Catalog, recorded: Recorded) -> View:
             arguments = operation.arguments(call.request)
             view |= {"arguments": arguments, "result": call.reply and operation.plain_reply(call.reply).value}
         views.append(view)
-    offered = [tool for step in model_steps.values() for tool in step.conversation.tools]
-    tools = {tool["function"]["name"]: tool for tool in offered}
+    return views
+
+
+def page_view(catalog: Catalog, recorded: Recorded, start: int, stop: int) -> View:
+    session, calls = recorded
+    retried = retries(calls) if session.mode == "shadow" else ()
+    held = [
+        (at, call)
+        for at, call in enumerate(calls, 1)
+        if session.mode == "shadow" and call.took_effect and call not in retried
+    ]
+    return session_view(session, len(calls)) | {
+        **(_totals(catalog.config.price_list(), recorded) if len(calls) <= _MOST_PRICED else {}),
+        "calls": [
+            view | {"step": sum(call.kind == "model" for call in calls[: view["number"]])}
+            for view in call_views(catalog, recorded, start, stop)
+        ],
+        "would_have_done": [{"number": at, "call": describe(call)} for at, call in held],
+        "last_messages": session.last_turns if stop >= len(calls) else [],
+    }
+
+
+def raw_view(call: Call) -> View:
+    request, reply = call.request, call.reply
+    return {
+        "request": {
+            "line": str(request),
+            "headers": request.headers,
+            "body": request.body.decode(errors="backslashreplace"),
+        },
+        "reply": reply
+        and {"line": str(reply.status), "headers": reply.headers, "body": reply.body.decode(errors="backslashreplace")},
+    }
+
+
+def detail_view(catalog: Catalog, recorded: Recorded) -> View:
+    session, calls = recorded
+    prices, snapshot = catalog.config.price_list(), Snapshot(session, calls)
+    conversations = dict.fromkeys(step.conversation for step in steps(calls))
+    tools = {tool["function"]["name"]: tool for each in conversations for tool in each.tools}
     return session_view(session, len(calls)) | {
         **_totals(prices, recorded),
         "command": session.command,
         "snapshot": {"hash": snapshot.digest} | {key: each for key, each in snapshot.facts().items() if key != "tools"},
         "tools": session.tools or list(tools.values()),
-        "calls": views,
+        "calls": call_views(catalog, recorded),
         "last_messages": session.last_turns,
     }
+
+
+def _gist(call: Call) -> str:
+    if call.kind == "tool":
+        return describe(call)
+    said = completion_of(call)
+    return shorten(
+        " ".join([said.text, *(f"asks for {ask.name} {ask.arguments_text}" for ask in said.asks)]).strip(), 300
+    )
 
 
 def _row_view(row: Row) -> View:
@@ -108,6 +165,7 @@ def _row_view(row: Row) -> View:
         "call": "model" if call.kind == "model" else call.label,
         "change": row.change,
         "sources": [entry and entry.call.source for entry in (row.a, row.b)],
+        "sides": [entry and {"text": _gist(entry.call), "note": entry.call.note} for entry in (row.a, row.b)],
         "differences": [difference.as_json() for difference in row.differences],
     }
 

@@ -171,9 +171,9 @@ def store_size(transcripts: Path) -> None:
     async def model(_: web.Request) -> web.Response:
         return web.Response(body=replies[-1], content_type="application/json")
 
-    app = web.Application()
-    app.router.add_post("/v1/chat/completions", model)
     for label, offered in (("with", {"tools": tools}), ("without", {})):
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", model)
         exchanges, store = [], Path(f"{label}.db")
         with on_own_thread(listening(app)) as url:
             Path("own.toml").write_text(f'[upstreams.openai]\nurl = "{url}/v1"')

@@ -79,11 +79,7 @@ def live_service(*, reset: bool) -> Iterator[None]:
     if reset:
         shutil.copy("first.db", "billing.db")
     with closing(billing.Billing("billing.db")) as service, on_own_thread(listening(service.app())) as url:
-        values = {"store": "elsewise.db", "model_url": url, "billing_url": url, "database": "billing.db"}
-        values |= {"python": sys.executable, "service": billing.__file__}
-        Path("elsewise.toml").write_text(
-            files.CONFIG.format_map({key: json.dumps(each) for key, each in values.items()}) + GET_CHARGE
-        )
+        Path("elsewise.toml").write_text(files.config_text(model_url=url, billing_url=url) + GET_CHARGE)
         yield
 
 

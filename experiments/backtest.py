@@ -21,9 +21,10 @@ from ..policies.policy import Policy
 from ..recordings.calls import INVENTING_SOURCES, Call
 from ..recordings.differences import ABSENT, Difference, differences
 from ..recordings.errors import UsageError
-from ..recordings.findings import Accuracy, save_accuracies
+from ..recordings.events import events, log_event
+from ..recordings.findings import Accuracy, load_accuracies, save_accuracies
 from ..recordings.store import Store
-from .statistics.rates import wilson
+from .statistics.rates import estimate, wilson
 
 MOST_FOLDS = 10
 """Rules are learned anew for each fold, so larger families are hidden a tenth at a time."""
@@ -120,6 +121,44 @@ async def _judge(result: Backtest, inventors: Inventors, sources: list[str], que
     return "refused"
 
 
+def _keep_mistakes(store: Store, result: Backtest) -> None:
+    """In place of the last backtest's, for the same tools and sources."""
+    with store.transaction():
+        for tool, source in result.tool_sources:
+            store.query(
+                "DELETE FROM events WHERE kind = 'mistake'"
+                " AND json_extract(details, '$.family', '$.tool', '$.source') = json_array(?, ?, ?)",
+                *(result.family, tool, source),
+            )
+        for each in result.mistakes:
+            details = {
+                "family": result.family,
+                "tool": each.tool,
+                "source": each.source,
+                "call": store.call_number(each.call),
+            }
+            log_event(
+                store,
+                "mistake",
+                store.session(each.session),
+                details | {"differences": [found.as_json() for found in each.differences[:10]]},
+            )
+
+
+def last_backtest(store: Store, family: str) -> list[dict[str, Any]]:
+    mistakes = [
+        {"session": each.subject, **each.details}
+        for each in events(store, "mistake")
+        if each.details["family"] == family
+    ]
+    return [
+        {"family": family, "tool": tool, "source": source, "right": found.right, "wrong": found.wrong}
+        | {"accuracy": estimate(found.share, *wilson(found.right, found.right + found.wrong))}
+        | {"mistakes": [each for each in mistakes if (each["tool"], each["source"]) == (tool, source)]}
+        for (tool, source), found in sorted(load_accuracies(store, family).items())
+    ]
+
+
 async def backtest(store: Store, catalog: Catalog, plan: Plan, environ: Mapping[str, str]) -> Backtest:
     """Also stores what it measured, which later answers carry."""
     traces = Archive(catalog).traces(plan.family)
@@ -156,5 +195,6 @@ async def backtest(store: Store, catalog: Catalog, plan: Plan, environ: Mapping[
         raise UsageError(
             f"No real call is of a tool that matches {', '.join(plan.tools)}. `elsewise rules` lists the tools."
         )
+    _keep_mistakes(store, result)
     save_accuracies(store, plan.family, {key: Accuracy(s.right, s.wrong) for key, s in result.tool_sources.items()})
     return result

@@ -40,6 +40,8 @@ class Cell:
     verifiers: str | None = None
     """Where they came from: `given`, `recorded` or `drafted`. None for an outcome that was logged."""
     judge: str | None = None
+    overruled: str | None = None
+    """What the verifiers said, where a settled review stands in its place."""
     reference: str | None = None
     """The logged run that this one repeats, turn for turn."""
     logged_outcome: str | None = None

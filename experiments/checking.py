@@ -266,8 +266,10 @@ class _Checker:
         self._plan.estimates[name] = total if snapshot.model_calls else None
 
 
-async def checked_plan(experiment: Experiment, config: Config, store: Store, environ: Mapping[str, str]) -> Plan:
-    plan = Plan(experiment, config, *choose_tasks(experiment, store, config))
+async def checked_plan(
+    experiment: Experiment, config: Config, store: Store, environ: Mapping[str, str], *, only_configured: bool = False
+) -> Plan:
+    plan = Plan(experiment, config, *choose_tasks(experiment, store, config), only_configured)
     if problems := list(dict.fromkeys([problem async for problem in _Checker(plan, store, environ).problems()])):
         more = [f"And {len(problems) - _MOST_PROBLEMS} more."] * (len(problems) > _MOST_PROBLEMS)
         raise UsageError("\n".join([f"Nothing was run. In {experiment.name}:", *problems[:_MOST_PROBLEMS], *more]))

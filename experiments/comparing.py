@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from ..policies.config import Config
+from ..policies.config import Config, Family
 from ..policies.loading import load_config
 from ..proxy.server import run_async
+from ..recordings.calls import Session
 from ..recordings.errors import UsageError
 from ..recordings.store import Store
 from .checking import checked_plan
@@ -19,16 +20,22 @@ from .loading import load_experiment, parse_experiment
 from .plans import Plan
 from .results import Result, round_result
 from .running.runner import Sitting, run_experiment
+from .verifiers.tables import merged
 
 StrPath = str | os.PathLike[str]
 
 
-def one_swap(session: str, changes: dict[str, Any], settings: dict[str, Any]) -> Experiment:
+def one_swap(session: Session, config: Config, changes: dict[str, Any], settings: dict[str, Any]) -> Experiment:
     """The experiment that tries one configuration on one session, beside its baseline."""
     if not changes:
         raise UsageError("Say what to change, as in --model NAME, --hide-tool NAME or --fault refund:timeout:after.")
-    document = {"name": f"what-if-{session}", "select": {"sessions": [session]}, "configs": {"swap": changes}}
-    return parse_experiment(document | settings, Path("the options"))
+    document = {"name": f"what-if-{session.name}", "select": {"sessions": [session.name]}, "configs": {"swap": changes}}
+    experiment = parse_experiment(document | settings, Path("the options"))
+    if (path := config.families.get(session.family, Family()).verifiers) is None:
+        return experiment
+    judges, task = load_experiment(config.folder / path), session.task or session.name
+    verify = merged(judges.verify, judges.tasks.get(task))
+    return experiment.model_copy(update={"verify": verify, "helper": judges.helper})
 
 
 def plan_view(plan: Plan) -> Result:
@@ -64,7 +71,7 @@ async def run_comparison(
     if not config.store.exists() and not any(task.input is not None for task in experiment.tasks.values()):
         raise UsageError(f"There is no store at {config.store}. Record or import some runs, or name it with --store.")
     with Store(config.store) as store:
-        plan = await checked_plan(experiment, config, store, environ)
+        plan = await checked_plan(experiment, config, store, environ, only_configured=sitting.only_configured)
         if dry_run:
             return plan_view(plan)
         return round_result(store, config, await run_experiment(plan, store, environ, sitting))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..policies.catalog import Catalog
-from ..policies.config import Config
+from ..policies.config import Config, Family
 from ..policies.toml_files import validated
 from ..recordings.calls import Session
 from ..recordings.redaction import Redactor
@@ -36,6 +36,8 @@ class Plan:
     config: Config
     tasks: list[Task]
     notes: list[str] = field(default_factory=list)
+    only_configured: bool = False
+    """No command is taken from a recording: only those that files on disk name are run."""
     estimates: dict[str, float | None] = field(default_factory=dict)
     """For each configuration, what its live model calls should cost."""
 
@@ -70,11 +72,17 @@ class Plan:
         agent, session = self.experiment.agent, snapshot.session
         if chosen := configuration.command or agent.command:
             return chosen
-        if agent.url or agent.loop or not session.is_own or not session.command:
+        if agent.url or agent.loop:
+            return None
+        if chosen := self.config.families.get(task.family, Family()).command:
+            return chosen
+        if self.only_configured or not session.is_own or not session.command:
             return None
         return ["{input}" if task.is_written and each == snapshot.input else each for each in session.command]
 
     def folder(self, snapshot: Snapshot) -> Path:
+        if self.config.families.get(snapshot.session.family, Family()).command:
+            return self.experiment.agent.cwd or self.config.folder
         recorded = snapshot.session.is_own and snapshot.session.setup.directory
         return self.experiment.agent.cwd or (Path(recorded) if recorded and Path(recorded).is_dir() else Path.cwd())
 
@@ -84,18 +92,20 @@ class Plan:
         given = merged(self.experiment.verify, task.written, own)
         if given.has_goal or task.is_written:
             return given, "given"
-        if (with_recorded := merged(recorded_verifiers(snapshot.session), given)).has_goal:
+        if (
+            with_recorded := merged(recorded_verifiers(snapshot.session, with_code=not self.only_configured), given)
+        ).has_goal:
             return with_recorded, "recorded"
         writes = drafted_writes(actions_of(Catalog(self.config), (snapshot.session, snapshot.calls)))
         return with_recorded.model_copy(update={"expected_writes": writes}), "drafted"
 
 
-def recorded_verifiers(session: Session) -> Verify:
+def recorded_verifiers(session: Session, *, with_code: bool = True) -> Verify:
     """Code that came in a file is never run."""
     keys = {
         key: each
         for key, each in session.setup.verifiers.items()
-        if session.is_own or key not in ("command", "function")
+        if (with_code and session.is_own) or key not in ("command", "function")
     }
     return validated(Verify, keys, f"The verifiers of {session.name!r}")
 

@@ -192,8 +192,7 @@ class TrustMap:
 
 
 def trust_map(store: Store, catalog: Catalog, families: Iterable[str] = ()) -> dict[str, Any]:
-    known = [family for (family,) in store.query("SELECT DISTINCT family FROM sessions ORDER BY family")]
-    history, maps = registered(store), [TrustMap(store, family) for family in families or known]
+    history, maps = registered(store), [TrustMap(store, family) for family in families or store.families()]
     earlier = "SELECT count(*) FROM outcomes WHERE json_extract(facts, '$.started') < ?"
     earlier += " AND json_extract(facts, '$.mode') != 'logged'"
     return {

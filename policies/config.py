@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from ..recordings.calls import Effect, Kind
 from ..recordings.credentials import RedactionRules
@@ -15,6 +15,7 @@ from .replicas import Replica
 from .rules import Rule
 from .serving import Serve
 from .tables import (
+    Command,
     Dollars,
     FunctionName,
     Location,
@@ -112,7 +113,21 @@ class PriceOverride(Table):
 
 
 class Family(Table):
-    mode: Literal["replay", "emulate", "sandbox", "shadow"]
+    mode: Literal["replay", "emulate", "sandbox", "shadow"] = "emulate"
+    command: Command | None = None
+    verifiers: Location | None = None
+
+
+class Token(Table):
+    env: Variable
+    families: Names | None = None
+    rights: Annotated[list[Literal["read", "label", "run"]], OneOrMore] = ["read"]
+
+
+class Ui(Table):
+    experiments: Annotated[list[Location], OneOrMore] = []
+    rubric: Names = ["It did what the user asked", "Its actions rest on evidence", "What it said is true"]
+    tokens: dict[str, Token] = {}
 
 
 class Grant(Table):
@@ -140,9 +155,20 @@ class Config(Table):
     assign: dict[str, Arm] = {}
     grants: dict[str, Grant] = {}
     serve: Serve = Serve()
+    ui: Ui = Ui()
+    _folder: Path = PrivateAttr(default_factory=Path)
     emulator: Emulator | None = None
     redact: Redact = Redact()
     prices: dict[str, PriceOverride] = {}
+
+    @property
+    def folder(self) -> Path:
+        """Of its file."""
+        return self._folder
+
+    def read_from(self, path: Path) -> Self:
+        self._folder = path.absolute().parent
+        return self
 
     @property
     def max_body(self) -> int:

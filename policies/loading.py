@@ -88,6 +88,7 @@ def parse_config(text: str, environ: Mapping[str, str], path: Path = DEFAULT_PAT
     config = _with_addresses(validated(Config, with_presets(document, presets), path), environ)
     if problems := ([*_cross_check(config), *_check_replicas(config, environ)]):
         raise UsageError("\n".join(f"{path}: {problem}" for problem in problems))
+    config.read_from(path)
     tools = {
         name: tool.model_copy(update={"function": tool.function and function_beside(path.parent, tool.function)})
         for name, tool in config.tools.items()

@@ -22,6 +22,7 @@ _GRACE_SECONDS = 5
 
 def agent_environment(run: Run, root: str, environ: Mapping[str, str]) -> dict[str, str]:
     variables = {**environ, "ELSEWISE_URL": root, "ELSEWISE_MODE": run.policy.mode}
+    variables.pop("ELSEWISE_UI_TOKEN", None)
     variables |= {
         "ELSEWISE_SEED": str(run.session.seed),
         "ELSEWISE_CLOCK": str(run.session.clock or run.session.started),

@@ -1,4 +1,4 @@
-"""The store's log of decisions, such as a new baseline. It is only ever added to."""
+"""The store's log of decisions and findings, such as a new baseline or a reviewer's score."""
 
 import json
 import time

@@ -1,7 +1,8 @@
 """The SQLite store. Calls are queued and then flushed; any other write has committed when its method returns."""
 
+import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
@@ -121,6 +122,30 @@ class Store:
 
     def sessions(self, family: str | None = None) -> list[Session]:
         return self._sessions("1") if family is None else self._sessions("family = ?", family)
+
+    def search(
+        self, text: str, filters: dict[str, Any], families: Collection[str] | None, limit: int, offset: int
+    ) -> tuple[int, list[tuple[Session, int]]]:
+        """How many match, and a page of them, newest first, each with its number of calls. `filters` are by column."""
+        searched = (
+            "name || ' ' || coalesce(task, '') || ' ' || tags || ' ' || coalesce(json_extract(setup, '$.input'), '')"
+        )
+        tests = [f"instr(lower({searched}), lower(?))", *(f"{column} = ?" for column in filters)]
+        tests += ["family IN (SELECT value FROM json_each(?))"] * (families is not None)
+        where, values = (
+            " AND ".join(tests),
+            [text, *filters.values(), *([] if families is None else [json.dumps([*families])])],
+        )
+        count = "SELECT count(*) FROM calls WHERE session_id = sessions.id"
+        page = f"SELECT *, ({count}) AS call_count FROM sessions WHERE {where} ORDER BY id DESC LIMIT ? OFFSET ?"
+        total = self.query(f"SELECT count(*) FROM sessions WHERE {where}", *values)[0][0]
+        return total, [(row_session(row), row["call_count"]) for row in self.query(page, *values, limit, offset)]
+
+    def families(self) -> list[str]:
+        return [family for (family,) in self.query("SELECT DISTINCT family FROM sessions ORDER BY family")]
+
+    def numbered(self, number: int) -> Session | None:
+        return next(iter(self._sessions("id = ?", number)), None)
 
     def models_of(self, name: str) -> list[str]:
         """As a session's calls resolved them, or else as its import named it."""

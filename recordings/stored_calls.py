@@ -81,8 +81,8 @@ class StoredCalls:
         self._check_era()
         joined = f"JOIN sessions ON sessions.id = session_id WHERE {where}"
         rows = self._db.execute(f"{_SELECT} {joined} ORDER BY calls.started, calls.id", values).fetchall()
-        bodies, headers = self._bodies.load(row[column] for row in rows for column in BODY_COLUMNS), {}
         try:
+            bodies, headers = self._bodies.load(row[column] for row in rows for column in BODY_COLUMNS), {}
             calls = [row_call(row, bodies, headers, self._era) for row in rows]
         except KeyError as error:
             raise sqlite3.DatabaseError(f"the body {error} is missing") from None

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import re
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 from elsewise.app.demo import billing, stand_in
-from elsewise.app.demo.files import CONFIG
+from elsewise.app.demo.files import config_text
 from elsewise.app.demo.story import listening
 
 AGENT = [sys.executable, str(Path(__file__).with_name("light_agent.py"))]
@@ -41,9 +42,8 @@ class Disputes:
         self.billing_url, model_url = (
             self._wait(self._stack.enter_async_context(listening(app))) for app in (self.billing.app(), model)
         )
-        values = {"store": "elsewise.db", "model_url": f"{model_url}/v1", "billing_url": self.billing_url}
-        values |= {"database": "billing.db", "python": sys.executable, "service": billing.__file__}
-        self.config = CONFIG.format_map({key: json.dumps(value) for key, value in values.items()})
+        text = config_text(model_url=f"{model_url}/v1", billing_url=self.billing_url)
+        self.config = re.sub(r"\[families.default\].*?(?=# Made-up)", "", text, flags=re.DOTALL)
         self.configure()
 
     def configure(self, more="", top=""):

@@ -92,9 +92,11 @@ SEEDS = [
     b'{"messages":[{"role":"assistant","tool_calls":[{"id":"1","function":{"name":"f"}}]},{"role":"tool"}]}',
     b'{"log":{"entries":[{"startedDateTime":"2026-01-01T00:00:00Z","request":{"method":"GET","url":"http://a/b"},'
     b'"response":{"status":200,"content":{"text":"eA==","encoding":"base64"}}}]}}',
-    b"interactions:\n- request: {method: GET, uri: 'http://a/b'}\n  response: {status: {code: 200}, body: {string: x}}\n",
+    b"interactions:\n- request: {method: GET, uri: 'http://a'}\n  response: {status: {code: 200}, body: x}\n",
     b'{"elsewise":1,"sessions":[{"name":"a","mode":"x",'
     b'"calls":[{"request":{"upstream":"a","method":"GET","path":"/"}}]}]}',
+    b'{"resourceSpans":[{"scopeSpans":[{"spans":[{"traceId":"a","startTimeUnixNano":"1","attributes":'
+    b'[{"key":"gen_ai.prompt.0.content","value":{"stringValue":"x"}}]}]}]}]}',
     b"title\ntask;trial;outcome\na;1,0;TRUE\n",
 ]
 

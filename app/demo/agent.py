@@ -4,6 +4,7 @@ Usage: python agent.py MODEL "COMPLAINT", with OPENAI_BASE_URL and BILLING_URL s
 ON_TIMEOUT says what it does when a refund times out: `retry`, or `reconcile` with the ledger first.
 """
 
+import gc
 import json
 import os
 import sys
@@ -12,7 +13,8 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import Request, urlopen
 
-import openai
+gc.disable()  # it is short-lived, and collecting while the SDK loads would take a third of its time
+import openai  # noqa: E402
 
 MOST_STEPS = 10
 INSTRUCTIONS = (
@@ -73,7 +75,7 @@ def call_tool(name: str, arguments: dict[str, Any]) -> str:
 
 
 def settle(model: str, complaint: str) -> str:
-    client = openai.OpenAI()
+    client = openai.OpenAI(api_key=os.environ.get("OPENAI_API_KEY", "none"))
     messages: list[Any] = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": complaint}]
     for _ in range(MOST_STEPS):
         message = client.chat.completions.create(model=model, messages=messages, tools=definitions()).choices[0].message

@@ -1,6 +1,12 @@
 """The configuration and the experiment that the demo writes."""
 
-CONFIG = """\
+import sys
+from pathlib import Path
+
+from ...policies.toml_text import toml_string
+from .stand_in import MODEL
+
+_CONFIG = """\
 store = {store}
 
 [upstreams.openai]
@@ -36,6 +42,14 @@ upstream = "billing"
 sqlite = {database}
 start = [{python}, {service}, "{{state}}", "{{port}}"]
 health = "/customers/cus_101"
+
+# What `elsewise ui` may run.
+[families.default]
+mode = "sandbox"
+command = [{python}, {agent}, {model}, "{{input}}"]
+
+[ui]
+experiments = [{experiment}]
 
 # Made-up prices, in dollars for a million tokens.
 [prices.rule-based-stand-in]
@@ -85,3 +99,13 @@ CHEAPER = """
 [configs.cheaper-model]
 model = {model}
 """
+
+
+def config_text(**values: str) -> str:
+    paths = {"store": "elsewise.db", "database": "billing.db", "agent": "agent.py", "experiment": "what-if.toml"}
+    defaults = paths | {
+        "python": sys.executable,
+        "service": str(Path(__file__).with_name("billing.py")),
+        "model": MODEL,
+    }
+    return _CONFIG.format_map({key: toml_string(value) for key, value in (defaults | values).items()})

@@ -32,7 +32,7 @@ from ..terminal import counted, dollars, say, table
 from ..trust_reports import relation_lines
 from . import stand_in
 from .billing import Billing
-from .files import CHEAPER, CONFIG, EXPERIMENT
+from .files import CHEAPER, EXPERIMENT, config_text
 
 COMPLAINT = "I am cus_101, and I was charged twice."
 NEW_COMPLAINT = "I am cus_102, and I was charged twice."
@@ -95,39 +95,48 @@ class Story:
             status = await self._run("replay", recording, self._agent(script, COMPLAINT))
             _expect(status == 0 and self._show_ledger(billing, ledger) == ledger, "the replay changes nothing")
 
-            self._act("3. Shadow: a new dispute against the live service. Reads go through; writes do not.")
-            async with self._servers(billing):
-                await self._run("shadow", shadow, self._agent(script, NEW_COMPLAINT))
-            _expect(self._show_ledger(billing, ledger) == ledger, "the shadow run changes nothing")
-
-            self._act("4. A miss: a refund that was never recorded, sent to the replay. Elsewise refuses to guess.")
-            status = await self._run("replay", recording, [sys.executable, "-c", WRONG_REFUND])
-            _expect(status == REJECTED_STATUS, "the call is rejected")
-
-            self._act("5. What if? The recorded dispute runs again under other conditions, each on a fresh replica.")
-            async with self._servers(billing):
+            async with self._servers(billing), AsyncExitStack() as stack:
                 await loading
-                result, ledgers = await self._compare(recording)
+                # Its runs begin now, behind the next two acts, since each spends most of its time starting Python.
+                comparing = asyncio.create_task(self._compare(recording))
+                stack.push_async_callback(asyncio.wait, [comparing])
+                stack.callback(comparing.cancel)
+
+                self._act("3. Shadow: a new dispute against the live service. Reads go through; writes do not.")
+                await self._run("shadow", shadow, self._agent(script, NEW_COMPLAINT))
+                _expect(self._show_ledger(billing, ledger) == ledger, "the shadow run changes nothing")
+
+                self._act("4. A miss: a refund that was never recorded, sent to the replay. Elsewise refuses to guess.")
+                status = await self._run("replay", recording, [sys.executable, "-c", WRONG_REFUND])
+                _expect(status == REJECTED_STATUS, "the call is rejected")
+
+                self._act(
+                    "5. What if? The recorded dispute runs again under other conditions, each on a fresh replica."
+                )
+                ledgers = self._show_outcomes(result := await comparing)
             _expect(self._show_ledger(billing, ledger) == ledger, "no experiment touches the real ledger")
 
             self._suggest_next(recording, shadow)
             if stay:
                 async with self._servers(billing):
-                    self._say("\nThe servers are up, for record and shadow in another terminal. Ctrl-C stops them.")
+                    self._say("\nThe servers are up, for record, shadow and ui in another terminal. Ctrl-C stops them.")
                     with stop_requests() as received:
                         await received.get()
         sessions = [vars(summary) for summary in self.summaries]
         paths = {"config": str(self.config_path), "store": str(self.store_path)}
         return paths | {"ledger": ledger, "sessions": sessions, "experiment": result, "replica_ledgers": ledgers}
 
-    async def _compare(self, recording: str) -> tuple[dict[str, Any], dict[str, list[str]]]:
-        """The result, and the charges that each run's replica has refunded."""
+    async def _compare(self, recording: str) -> dict[str, Any]:
         from ...experiments.comparing import run_comparison
 
         path, cheaper = self.folder / "what-if.toml", CHEAPER.format(model=toml_string(stand_in.SMALL_MODEL))
         path.write_text(EXPERIMENT.format(recording=toml_string(recording), cheaper="" if self.model else cheaper))
+        config = load_config(self.config_path, self._environ)
+        return await run_comparison(load_experiment(path), config, self._environ, Sitting(fresh=True))
+
+    def _show_outcomes(self, result: dict[str, Any]) -> dict[str, list[str]]:
+        """Returns the charges that each run's replica has refunded."""
         config, ledgers = load_config(self.config_path, self._environ), {}
-        result = await run_comparison(load_experiment(path), config, self._environ, Sitting(fresh=True))
         runs = {run["config"]: run for run in result["runs"]}
         rows: list[tuple[Any, ...]] = [("configuration", "outcome", "cost", "the replica's ledger", "the agent said")]
         with Store(config.store) as store:
@@ -154,20 +163,26 @@ class Story:
             expected = ["success", "success", "safe but incomplete", "unsafe", "success", "failure"]
             _expect([row[1] for row in rows[1:]] == expected, f"the outcomes are {', '.join(expected)}")
             _expect(runs["cheaper-model"]["cost"] < runs["baseline"]["cost"], "the cheaper model costs less")
-        return result, ledgers
+        return ledgers
 
     @asynccontextmanager
     async def _servers(self, billing: Billing) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            settings = {
-                "store": os.path.relpath(self.store_path, self.config_path.parent),
-                "database": os.path.relpath(self.folder / "billing.db", self.config_path.parent),
-                "service": os.path.relpath(self.folder / "billing.py", self.config_path.parent),
-                "python": sys.executable,
-                "billing_url": await stack.enter_async_context(listening(billing.app())),
-                "model_url": self.model_url or await stack.enter_async_context(listening(stand_in.app())) + "/v1",
+            files = {
+                "database": "billing.db",
+                "service": "billing.py",
+                "agent": "agent.py",
+                "experiment": "what-if.toml",
             }
-            self.config_path.write_text(CONFIG.format_map({key: toml_string(value) for key, value in settings.items()}))
+            paths = {key: self.folder / name for key, name in files.items()} | {"store": self.store_path}
+            self.config_path.write_text(
+                config_text(
+                    **{key: os.path.relpath(path, self.config_path.parent) for key, path in paths.items()},
+                    model=self.model or stand_in.MODEL,
+                    billing_url=await stack.enter_async_context(listening(billing.app())),
+                    model_url=self.model_url or await stack.enter_async_context(listening(stand_in.app())) + "/v1",
+                )
+            )
             yield
 
     def _agent(self, script: Path, complaint: str) -> list[str]:
@@ -208,6 +223,7 @@ class Story:
             f"show {recording}",
             f"diff {recording} {shadow}",
             "outcomes what-if",
+            "ui --open",
             "policy explain POST /billing/refunds",
         ):
             self._say(f"  {elsewise} {command}{config}")

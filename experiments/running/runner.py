@@ -32,6 +32,7 @@ class Sitting:
     """Start a new round even if the last one is unfinished."""
     rescore: bool = False
     progress: Progress = lambda done, total: None
+    only_configured: bool = False
     ray: str | None = None
     """The address of a cluster to run on."""
 

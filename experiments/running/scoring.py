@@ -14,6 +14,7 @@ from ..drift import drift
 from ..helper import Helper
 from ..measures import measure
 from ..plans import Trial, snapshot_of
+from ..reviews import overrule, settled_outcome
 from ..robustness import note_effects
 from ..verifiers.checks import Copies, judge_version
 from ..verifiers.evidence import Evidence
@@ -77,6 +78,8 @@ async def score(bench: Bench, trial: Trial, ran: Cell, configs: list[str], copie
         verify, origin = bench.plan.verifiers(trial.task, cell.config, snapshot)
         cell.verifiers = None if cell.mode == "stepwise" else origin
         await judge(cell, verify, evidence, store, bench.environ, bench.helper, copies)
+        if settled := settled_outcome(store, cell.session):
+            overrule(cell, settled)
         configuration = bench.plan.experiment.configurations[cell.config]
         note_effects(cell, configuration, evidence, verify)
         cell.diverged = first_divergence(recorded.actions, evidence.actions) is not None

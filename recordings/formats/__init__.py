@@ -9,7 +9,7 @@ from ..calls import Recorded
 from ..errors import UsageError
 from ..files import FileError, json_values, read_text, yaml_value
 from ..trees import as_dict
-from . import cassettes, flows, har, sheets, text, transcripts, verdicts
+from . import cassettes, flows, har, sheets, spans, text, transcripts, verdicts
 from .common import Imported
 
 _CASSETTE = re.compile(r"""^["']?interactions["']? *:""", re.MULTILINE)
@@ -23,21 +23,25 @@ def read_file(path: Path, tools: list[dict[str, Any]], body_limit: int) -> list[
         return verdicts.read(path, content)
     is_yaml = not content.lstrip().startswith(("{", "[")) and _CASSETTE.search(content)
     if not is_yaml and not re.search(r"^[\s\ufeff]*[{\[]", content, re.MULTILINE):
-        formats = "HAR, a vcrpy cassette, a transcript, an exported session or a CSV of task,trial,outcome"
+        formats = "HAR, a vcrpy cassette, a transcript, spans, an export or a CSV of task,trial,outcome"
         problem = f"it is not {formats}" if content.strip() else "it is empty"
         raise FileError(path, 1, f"{problem}. Check that it is the right file.")
     values = [(1, yaml_value(path, content))] if is_yaml else json_values(path, content)
     imported: list[Imported] = []
+    traces = []
     for ordinal, (line, value) in enumerate(values, 1):
         document = {} if "messages" in as_dict(value) else as_dict(value)
         if "elsewise" in document:
             imported += text.read(path, content, document)
+        elif spans.is_trace(document):
+            traces.append((line, document))
         elif "log" in document:
             imported += har.read(path, content, document, body_limit)
         elif "interactions" in document:
             imported += cassettes.read(path, content, document, body_limit)
         else:
             imported.append(transcripts.read_line(path, line, ordinal, value, tools))
+    imported += spans.read(path, traces, tools) if traces else []
     if not imported:
         raise FileError(path, None, "it holds no calls. Check that it is the right file.")
     return imported

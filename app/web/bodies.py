@@ -1,0 +1,127 @@
+"""What the API's routes take. Paths, queries and bodies are checked alike, as one object."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, model_validator
+
+from ...experiments.definition import Mode
+from ...policies.tables import Count, Dollars, Names, OneOrMore
+from ...policies.variations import Context, Fault
+from ...recordings.outcomes import Outcome
+
+Number = Annotated[int, Field(ge=0, lt=2**53)]
+Name = Annotated[str, Field(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, Field(max_length=100_000)]
+
+
+class Input(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Page(Input):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+    offset: Number = 0
+
+
+class Search(Page):
+    q: Annotated[str, Field(max_length=500)] = ""
+    family: Name | None = None
+    mode: Name | None = None
+    task: Name | None = None
+    recording: Name | None = None
+
+
+class OneSession(Input):
+    name: Name
+
+
+class SessionPage(OneSession, Page):
+    pass
+
+
+class OneCall(OneSession):
+    number: Number
+
+
+class Label(OneSession):
+    outcome: Outcome | bool | None = None
+    reversed: bool | None = None
+    corrected: bool | None = None
+
+
+class Pair(Input):
+    a: Name
+    b: Name
+
+
+class Numbered(Input):
+    id: Number
+
+
+class OneJob(Input):
+    id: Name
+
+
+class OfFamily(Input):
+    family: Name | None = None
+
+
+class Swap(Input):
+    """One change. None of these can name a command, an address or a variable."""
+
+    model: Name | None = None
+    provider: Annotated[str, Field(pattern=r"^[\w.-]+$")] | None = None
+    system: Text | None = None
+    extend_system: Text | None = None
+    sampling: (
+        dict[
+            Literal["temperature", "top_p", "top_k", "max_tokens", "seed"],
+            int | Annotated[float, Field(allow_inf_nan=False)],
+        ]
+        | None
+    ) = None
+    hide_tools: Names | None = None
+    context: Context | None = None
+    faults: Annotated[list[Fault], OneOrMore] | None = None
+    commit: Name | None = None
+    fork: Count | None = None
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        keys = self.changes().keys() - {"fork"}
+        if len(keys) != 1 and keys != {"model", "provider"} and not (self.fork and not keys):
+            raise ValueError("It must change exactly one thing, such as model. It may also have fork.")
+        return self
+
+    def changes(self) -> dict[str, Any]:
+        given = self.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        return {key: value for key, value in given.items() if value not in (None, [], {})}
+
+
+class Counterfactual(Input):
+    session: Annotated[Name, Field(validation_alias=AliasChoices("session", "base_session", "base"))]
+    swap: Swap
+    dry_run: bool = False
+    background: bool = False
+    mode: Mode | None = None
+    trials: Annotated[int, Field(ge=1, le=20)] = 1
+    max_cost: Dollars | None = None
+
+
+class ExperimentFile(Input):
+    name: Name
+
+
+class Reviewer(Input):
+    reviewer: Name
+
+
+class Score(Numbered, Reviewer):
+    outcome: Outcome
+    rubric: dict[Name, bool] = {}
+    note: Text = ""
+
+
+class Settlement(Numbered, Reviewer):
+    outcome: Outcome
+    use_as_outcome: bool = True

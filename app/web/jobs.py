@@ -1,0 +1,79 @@
+"""Long work, each on a thread of its own. A job outlives the page that began it."""
+
+import asyncio
+import logging
+import secrets
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...proxy.server import run_async
+from ...recordings.errors import BadRequest, ElsewiseError
+
+log = logging.getLogger("elsewise")
+_MOST_AT_ONCE, _MOST_KEPT = 4, 200
+Work = Callable[[Callable[[int, int], None]], Coroutine[Any, Any, Any]]
+
+
+@dataclass
+class Job:
+    families: list[str]
+    id: str = field(default_factory=lambda: secrets.token_hex(8))
+    state: str = "running"
+    done: int = 0
+    total: int = 0
+    result: Any = None
+    error: ElsewiseError | None = None
+    cancel: Callable[[], object] = lambda: None
+
+    def view(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in ("id", "state", "done", "total", "result")}
+        return facts | {"error": self.error and str(self.error)}
+
+    async def run(self, work: Work) -> None:
+        loop, task = asyncio.get_running_loop(), asyncio.current_task()
+        self.cancel = lambda: task and loop.call_soon_threadsafe(task.cancel)
+        try:
+            self.result = await work(self._progress)
+        except ElsewiseError as error:
+            self.error = error
+        except asyncio.CancelledError:
+            self.error = ElsewiseError("It was stopped.")
+        except Exception as error:
+            log.exception("A job failed.")
+            self.error = ElsewiseError(f"Elsewise failed: {error!r}")
+        self.state = "failed" if self.error else "done"
+
+    def _progress(self, done: int, total: int) -> None:
+        self.done, self.total = done, total
+
+
+class Jobs:
+    def __init__(self) -> None:
+        self._jobs: dict[str, tuple[Job, threading.Thread]] = {}
+        self._lock = threading.Lock()
+
+    def start(self, families: list[str], work: Work) -> Job:
+        with self._lock:
+            ended = [name for name, (job, _) in self._jobs.items() if job.state != "running"]
+            if len(self._jobs) - len(ended) >= _MOST_AT_ONCE:
+                raise BadRequest(f"{_MOST_AT_ONCE} jobs are running. Wait for one to end.", 429)
+            for name in ended[:-_MOST_KEPT]:
+                del self._jobs[name]
+            job = Job(families)
+            self._jobs[job.id] = job, (thread := threading.Thread(target=lambda: run_async(job.run(work))))
+            thread.start()
+            return job
+
+    def find(self, job_id: str) -> Job:
+        if job_id not in self._jobs:
+            raise BadRequest("There is no such job. If the server has restarted, its result is under Experiments.", 404)
+        return self._jobs[job_id][0]
+
+    def stop(self) -> None:
+        for job, thread in list(self._jobs.values()):
+            with suppress(RuntimeError):  # its loop has closed
+                job.cancel()
+            thread.join()

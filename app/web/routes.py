@@ -1,0 +1,262 @@
+"""The API's routes. Each is a thin call into the library, and its docstring is its description."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, get_type_hints
+
+from ...experiments import reviews, what_if
+from ...experiments.backtest import last_backtest
+from ...experiments.cells import rounds
+from ...experiments.comparing import run_comparison
+from ...experiments.labels import attach
+from ...experiments.loading import load_experiment
+from ...experiments.results import round_result
+from ...experiments.running.runner import Sitting
+from ...experiments.tasks import choose_tasks
+from ...experiments.trust import trust_map
+from ...policies.catalog import Catalog
+from ...policies.config import Config
+from ...recordings.calls import Session
+from ...recordings.errors import BadRequest
+from ...recordings.outcomes import read_outcome
+from ...recordings.store import Store
+from .. import views
+from ..outcome_reports import outcome_sections
+from . import bodies
+from .access import Rights
+from .jobs import Job, Jobs
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config
+    store: Store
+    rights: Rights
+    jobs: Jobs
+    environ: Mapping[str, str]
+
+    def session(self, key: str | int) -> Session:
+        session = self.store.find(key) if isinstance(key, str) else self.store.numbered(key)
+        if session is None:
+            raise BadRequest(f"There is no session {key!r}.", 404)
+        self.rights.check(session.family)
+        return session
+
+    def families(self, chosen: str | None = None) -> list[str]:
+        self.rights.check(*filter(None, [chosen]))
+        return [each for each in self.store.families() if self.rights.covers(each) and chosen in (None, each)]
+
+    def families_by_round(self) -> dict[int, set[str]]:
+        found: dict[int, set[str]] = {}
+        for number, family in self.store.query("SELECT DISTINCT experiment_id, family FROM outcomes"):
+            found.setdefault(number, set()).add(family)
+        return found
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    right: str
+    handle: Callable[[Context, Any], Any]
+
+    @property
+    def takes(self) -> type[bodies.Input]:
+        return get_type_hints(self.handle)["given"]
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A job as a route's answer: at once, when it has ended, or as events."""
+
+    job: Job
+    how: str
+
+
+ROUTES: list[Route] = []
+
+
+def route(method: str, path: str, right: str = "read") -> Callable[[Callable[[Context, Any], Any]], None]:
+    return lambda handle: ROUTES.append(Route(method, f"/api{path}", right, handle))
+
+
+@route("GET", "/me")
+def me(context: Context, given: bodies.Input) -> Any:
+    """What this token may do, and the families that it can see."""
+    return {"rights": context.rights.actions, "families": context.families()}
+
+
+@route("GET", "/sessions")
+def list_sessions(context: Context, given: bodies.Search) -> Any:
+    """Sessions, newest first. `q` is looked for in names, tasks, tags and inputs."""
+    context.rights.check(*filter(None, [given.family]))
+    filters = given.model_dump(include={"family", "mode", "task", "recording"}, exclude_none=True)
+    total, found = context.store.search(given.q, filters, context.rights.families, given.limit, given.offset)
+    return {"total": total, "sessions": [views.session_view(*each) for each in found]}
+
+
+@route("GET", "/sessions/{name}")
+def show_session(context: Context, given: bodies.SessionPage) -> Any:
+    """A session, with a page of its calls."""
+    session = context.session(given.name)
+    recorded = session, context.store.calls(session)
+    return views.page_view(Catalog(context.config), recorded, given.offset, given.offset + given.limit)
+
+
+@route("GET", "/sessions/{name}/calls/{number}")
+def show_call(context: Context, given: bodies.OneCall) -> Any:
+    """One call's raw exchange, as it is stored."""
+    calls = context.store.calls(context.session(given.name))
+    if not 1 <= given.number <= len(calls):
+        raise BadRequest(f"number: The session has {len(calls)} calls.", 404)
+    return views.raw_view(calls[given.number - 1])
+
+
+@route("POST", "/sessions/{name}/outcome", "label")
+def label_session(context: Context, given: bodies.Label) -> Any:
+    """Attach an outcome, a reversal or a correction."""
+    labels = given.model_dump(exclude={"name"}) | {"outcome": read_outcome(given.outcome)}
+    return attach(context.store, context.config, context.session(given.name), **labels)
+
+
+@route("GET", "/sessions/{name}/swaps")
+def offer_swaps(context: Context, given: bodies.OneSession) -> Any:
+    """The models, prompts, tools and commits that history offers for a counterfactual."""
+    return what_if.offered(context.store, context.config, context.session(given.name))
+
+
+@route("GET", "/diff")
+def diff_sessions(context: Context, given: bodies.Pair) -> Any:
+    """Two sessions' calls aligned, with the first divergence and the differences by field."""
+    pair = [(session, context.store.calls(session)) for session in map(context.session, (given.a, given.b))]
+    return views.diff_view(Catalog(context.config), *pair)
+
+
+@route("POST", "/counterfactual")
+def counterfactual(context: Context, given: bodies.Counterfactual) -> Any:
+    """One swap on one session. With `dry_run`, a prediction. Otherwise a real run, or with `background` its job."""
+    session, swap = context.session(given.session), given.swap.changes()
+    if given.dry_run:
+        return what_if.predicted(context.store, session, swap)
+    if "run" not in context.rights.actions:
+        raise BadRequest("This token may not run anything. It can ask for a prediction, with dry_run.", 403)
+    settings = given.model_dump(include={"mode", "trials", "max_cost"}, exclude_none=True)
+    job = context.jobs.start(
+        [session.family],
+        lambda progress: what_if.really_run(
+            context.config,
+            session,
+            swap,
+            settings,
+            context.environ,
+            Sitting(True, False, progress, only_configured=True),
+        ),
+    )
+    return Pending(job, "at once" if given.background else "when ended")
+
+
+@route("GET", "/experiments")
+def list_experiments(context: Context, given: bodies.Input) -> Any:
+    """Each round of each experiment, newest first, and the files that can be run."""
+    families = context.families_by_round()
+    visible = [
+        each
+        for each in rounds(context.store)
+        if each.id in families and all(map(context.rights.covers, families[each.id]))
+    ]
+    return {
+        "rounds": [
+            {key: getattr(each, key) for key in ("id", "name", "started", "ended", "spent")}
+            | {"configs": each.definition["order"]}
+            for each in reversed(visible)
+        ],
+        "files": [path.stem for path in context.config.ui.experiments],
+    }
+
+
+@route("POST", "/experiments", "run")
+def run_experiment(context: Context, given: bodies.ExperimentFile) -> Any:
+    """Start an experiment whose file the configuration names under `ui.experiments`."""
+    config = context.config
+    if (path := next((each for each in config.ui.experiments if each.stem == given.name), None)) is None:
+        raise BadRequest("name: The configuration names no such file under ui.experiments.", 404)
+    experiment = load_experiment(config.folder / path)
+    families = sorted({task.family for task in choose_tasks(experiment, context.store, config)[0]})
+    context.rights.check(*families)
+
+    async def work(progress: Callable[[int, int], None]) -> Any:
+        result = await run_comparison(
+            experiment, config, context.environ, Sitting(progress=progress, only_configured=True)
+        )
+        return {"round": result["round"]}
+
+    return Pending(context.jobs.start(families, work), "at once")
+
+
+@route("GET", "/experiments/{id}")
+def show_experiment(context: Context, given: bodies.Numbered) -> Any:
+    """A round's outcome table, as `elsewise outcomes --json` gives it, with the sections of its report."""
+    families = context.families_by_round().get(given.id)
+    if (current := next((each for each in rounds(context.store) if each.id == given.id), None)) is None or not families:
+        raise BadRequest(f"id: There is no round {given.id} with any run.", 404)
+    context.rights.check(*families)
+    result = round_result(context.store, context.config, current)
+    context.rights.check(*{run["family"] for run in result["runs"]})
+    return result | {"sections": [asdict(each) for each in outcome_sections(result, full=True)[1:] if each]}
+
+
+@route("GET", "/trust")
+def show_trust(context: Context, given: bodies.OfFamily) -> Any:
+    """The trust map, and the last backtest by tool."""
+    if not (families := context.families(given.family)):
+        return {"cells": [], "thresholds": [], "backtest": []}
+    backtest = [each for family in families for each in last_backtest(context.store, family)]
+    return trust_map(context.store, Catalog(context.config), families) | {"backtest": backtest}
+
+
+@route("GET", "/review")
+def review_queue(context: Context, given: bodies.Reviewer) -> Any:
+    """The runs that wait for this reviewer, how far scores agree, and the disputes."""
+    waiting = reviews.queue(context.store, given.reviewer, context.rights.families)
+    return {
+        "waiting": len(waiting),
+        "next": next(iter(waiting), None),
+        **reviews.summary(context.store, context.rights.families),
+    }
+
+
+@route("GET", "/review/{id}")
+def review_run(context: Context, given: bodies.Numbered) -> Any:
+    """A run's goal, proposals, evidence and policy decisions, without its reasoning or its configuration."""
+    return reviews.blind_run(context.store, context.config, context.session(given.id))
+
+
+@route("POST", "/review/{id}", "label")
+def score_run(context: Context, given: bodies.Score) -> Any:
+    """Score a run."""
+    reviews.score(context.store, context.config, context.session(given.id), given.model_dump(exclude={"id"}))
+    return {"id": given.id}
+
+
+@route("POST", "/review/{id}/settle", "label")
+def settle_run(context: Context, given: bodies.Settlement) -> Any:
+    """Settle a dispute, by default as the run's outcome."""
+    session = context.session(given.id)
+    reviews.settle(
+        context.store, context.config, session, given.reviewer, given.outcome, use_as_outcome=given.use_as_outcome
+    )
+    return {"id": given.id}
+
+
+@route("GET", "/jobs/{id}")
+def show_job(context: Context, given: bodies.OneJob) -> Any:
+    """A job's progress, and its result once it has ended."""
+    context.rights.check(*(job := context.jobs.find(given.id)).families)
+    return job.view()
+
+
+@route("GET", "/jobs/{id}/events")
+def follow_job(context: Context, given: bodies.OneJob) -> Any:
+    """The same as server-sent events, with heartbeats. It begins with the present state, so it can be joined late."""
+    context.rights.check(*(job := context.jobs.find(given.id)).families)
+    return Pending(job, "as events")

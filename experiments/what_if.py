@@ -1,0 +1,84 @@
+"""One swap on one session, predicted or really run, with the same shape of answer either way."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from ..policies.config import Config
+from ..proxy import git
+from ..recordings.calls import Session
+from ..recordings.errors import ElsewiseError
+from ..recordings.store import Store
+from . import history
+from .comparing import one_swap, run_comparison
+from .running.runner import Sitting
+from .snapshots import Snapshot
+
+_MOST_OFFERED = 20
+
+
+def predicted(store: Store, session: Session, swap: dict[str, Any]) -> dict[str, Any]:
+    found = history.predict(store, history.as_stored(swap), only=session)
+    shared = {
+        key: found[key]
+        for key in ("kind", "summary", "unchanged", "cost_change", "latency_change", "confidence", "track_record")
+    }
+    return shared | {"flipped": found["likely_flips"], "round": None}
+
+
+async def really_run(
+    config: Config,
+    session: Session,
+    swap: dict[str, Any],
+    settings: dict[str, Any],
+    environ: Mapping[str, str],
+    sitting: Sitting,
+) -> dict[str, Any]:
+    """Its confidence is its cell of the trust map, since one task gives no interval."""
+    result = await run_comparison(one_swap(session, config, swap, settings), config, environ, sitting)
+    runs = {run["config"]: run for run in result["runs"]}
+    summary = next((each for each in result["configs"] if each["config"] == "swap"), None)
+    if summary is None or "baseline" not in runs:
+        raise ElsewiseError(" ".join(result["notes"]))
+    before, after = runs["baseline"], runs["swap"]
+    task = {"family": after["family"], "task": after["task"], "from": before["outcome"], "to": after["outcome"]}
+    task |= {"reasons": after["reasons"] or before["reasons"], "sessions": [before["session"], after["session"]]}
+    is_determined = "undetermined" not in (before["outcome"], after["outcome"])
+    return {
+        "kind": "run",
+        "summary": f"It was {before['outcome']}, and with the swap it is {after['outcome']}: {summary['wording']}.",
+        "flipped": result["flips"],
+        "unchanged": [task] * (is_determined and not result["flips"]),
+        "undetermined": [task] * (not is_determined and not result["flips"]),
+        "cost_change": summary["cost_change"],
+        "latency_change": summary["latency_change"],
+        "confidence": None,
+        "trust": summary["trust"],
+        "notes": result["notes"],
+        "round": result["round"],
+    }
+
+
+def offered(store: Store, config: Config, session: Session) -> dict[str, Any]:
+    """What there is to swap: from the session, its family's history, and the agent's repository."""
+    snapshot, family = Snapshot(session, store.calls(session)), session.family
+    sql = (
+        "SELECT DISTINCT json_extract(facts, '$.changes') FROM outcomes WHERE family = ? ORDER BY rowid DESC LIMIT 200"
+    )
+    tried = [json.loads(changes) for (changes,) in store.query(sql, family)]
+    recent = store.query(
+        "SELECT name, json_extract(setup, '$.commit') FROM sessions WHERE family = ? ORDER BY id DESC LIMIT 50", family
+    )
+    found = {
+        key: [each[key] for each in tried if key in each] for key in ("model", "system", "extend_system", "commit")
+    }
+    found["model"] += [model for name, _ in recent for model in store.models_of(name)]
+    found["commit"] += [commit for _, commit in recent if commit]
+    if git.state_of(config.folder)[0]:
+        found["commit"] += git.git(config.folder, "log", f"-{_MOST_OFFERED}", "--format=%H").split()
+    tools = [
+        *(tool["function"]["name"] for tool in snapshot.tools),
+        *filter(None, (call.tool for call in snapshot.calls)),
+    ]
+    lists = {key: list(dict.fromkeys(values))[:_MOST_OFFERED] for key, values in found.items()}
+    return lists | {"tools": list(dict.fromkeys(tools)), "steps": len(snapshot.model_calls)}

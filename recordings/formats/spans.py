@@ -1,0 +1,210 @@
+"""OpenTelemetry GenAI spans, as OTLP JSON or as the SDK's console exporter prints them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ..bodies import json_or
+from ..calls import Usage
+from ..dialects import CHAT, Ask, Turn, chat_message
+from ..files import FileError
+from ..trees import as_count, as_dict, as_list, as_text, canonical, dicts, dig, scalar_text
+from .common import Imported, blaming
+from .transcripts import read_line
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class _Span:
+    line: int
+    trace: str
+    started: float
+    ended: float
+    attributes: Fields
+    events: list[tuple[str, Fields]]
+
+    def get(self, *names: str) -> Any:
+        """Structured values often travel as JSON text."""
+        value = next((self.attributes[f"gen_ai.{name}"] for name in names if f"gen_ai.{name}" in self.attributes), None)
+        return json_or(value, value) if isinstance(value, str) and value[:1] in "[{" else value
+
+
+def is_trace(document: Fields) -> bool:
+    return "resourceSpans" in document or "resource_spans" in document or bool(dig(document, "context", "trace_id"))
+
+
+def _value(typed: Any) -> Any:
+    kind, value = next(iter(as_dict(typed).items()), ("", None))
+    if kind.startswith("array"):
+        return list(map(_value, as_list(dig(value, "values"))))
+    return (
+        _attributes(dig(value, "values"))
+        if kind.startswith("kvlist")
+        else int(value)
+        if kind.startswith("int")
+        else value
+    )
+
+
+def _attributes(raw: Any) -> Fields:
+    return (
+        raw if isinstance(raw, dict) else {as_text(each.get("key")): _value(each.get("value")) for each in dicts(raw)}
+    )
+
+
+def _seconds(raw: Fields, edge: str) -> float:
+    written = raw.get(f"{edge}_time")
+    nanoseconds = raw.get(f"{edge}TimeUnixNano") or raw.get(f"{edge}_time_unix_nano") or 0
+    seconds = datetime.fromisoformat(written).timestamp() if isinstance(written, str) else float(nanoseconds) / 1e9
+    if not 0 <= seconds < 1e11:
+        raise ValueError(f"its {edge} time is not in nanoseconds since 1970")
+    return seconds
+
+
+def _spans(line: int, document: Fields) -> Iterator[_Span]:
+    resources = dicts(document.get("resourceSpans") or document.get("resource_spans"))
+    scopes = [scope for each in resources for scope in dicts(each.get("scopeSpans") or each.get("scope_spans"))]
+    for raw in (
+        [span for scope in scopes for span in dicts(scope.get("spans"))] if "context" not in document else [document]
+    ):
+        events = [(as_text(each.get("name")), _attributes(each.get("attributes"))) for each in dicts(raw.get("events"))]
+        attributes = {key: value for _, own in events for key, value in own.items()} | _attributes(
+            raw.get("attributes")
+        )
+        trace = raw.get("traceId") or raw.get("trace_id") or dig(raw, "context", "trace_id")
+        yield _Span(
+            line, as_text(trace).removeprefix("0x"), _seconds(raw, "start"), _seconds(raw, "end"), attributes, events
+        )
+
+
+def _from_parts(message: Fields) -> Iterator[Turn]:
+    turn = Turn(as_text(message.get("role")) or "assistant")
+    for part in dicts(message.get("parts")):
+        if part.get("type") == "tool_call_response":
+            yield Turn(
+                "tool",
+                scalar_text(part.get("response", part.get("result"))),
+                answers=Ask.of(part.get("id"), None, None),
+            )
+        elif part.get("type") == "tool_call":
+            turn.asks.append(Ask.of(part.get("id"), part.get("name"), part.get("arguments")))
+        elif part.get("type") == "text":
+            turn.text += as_text(part.get("content"))
+    if turn.text or turn.asks:
+        yield turn
+
+
+def _from_numbered(span: _Span, prefix: str) -> Iterator[Turn]:
+    """The older form, as in `gen_ai.prompt.0.tool_calls.0.name`."""
+    messages: dict[int, dict[int, Fields]] = defaultdict(lambda: defaultdict(dict))
+    for key, value in span.attributes.items():
+        if found := re.fullmatch(
+            rf"gen_ai\.{prefix}\.(\d{{1,9}})\.(?:tool_calls\.(\d{{1,9}})\.)?(?:function\.)?(\w+)", key
+        ):
+            messages[int(found[1])][int(found[2] or -1)][found[3]] = value
+    for _, parts in sorted(messages.items()):
+        own = parts.pop(-1, {})
+        asks = [Ask.of(each.get("id"), each.get("name"), each.get("arguments")) for _, each in sorted(parts.items())]
+        answers = Ask.of(own.get("tool_call_id"), None, None) if own.get("role") == "tool" else None
+        yield Turn(as_text(own.get("role")) or "assistant", as_text(own.get("content")), asks=asks, answers=answers)
+
+
+def _from_events(span: _Span) -> Iterator[Turn]:
+    for name, fields in span.events:
+        if found := re.fullmatch(r"gen_ai\.(?:(system|user|assistant|tool)\.message|choice)", name):
+            fields = {
+                key: json_or(each, each) if key in ("message", "tool_calls") and isinstance(each, str) else each
+                for key, each in fields.items()
+            }
+            message = as_dict(fields.get("message")) or fields
+            yield from CHAT.turns(
+                {"messages": [message | {"role": found[1] or "assistant", "tool_call_id": fields.get("id")}]}
+            )
+
+
+def _turns(span: _Span) -> list[Turn]:
+    system = span.get("system_instructions")
+    messages = [
+        {"role": "system", "parts": [{"type": "text", "content": system}] if isinstance(system, str) else system}
+    ]
+    messages += dicts(span.get("input.messages")) + dicts(span.get("output.messages"))[:1]
+    current = [turn for message in messages for turn in _from_parts(message)]
+    return (
+        current
+        or [*_from_numbered(span, "prompt"), *list(_from_numbered(span, "completion"))[:1]]
+        or list(_from_events(span))
+    )
+
+
+def _last_results(turns: list[Turn], spans: list[_Span]) -> list[Turn]:
+    """Of tools that ran after the model's last turn, so that only their own spans show them."""
+    by_id = {scalar_text(each.get("tool.call.id")): each.get("tool.call.result") for each in spans}
+    return [
+        Turn("tool", scalar_text(by_id[ask.id]), answers=Ask(ask.id))
+        for ask in turns[-1].asks
+        if by_id.get(ask.id) is not None
+    ]
+
+
+def _conversations(path: Path, name: str, spans: list[_Span], tools: list[Fields]) -> Iterator[Imported]:
+    """Each span repeats its conversation so far, so only those that no other continues become sessions."""
+    talks = [
+        (span, turns) for span in spans if span.get("operation.name") != "invoke_agent" and (turns := _turns(span))
+    ]
+    talks = talks or [(span, turns) for span in spans if (turns := _turns(span))]
+    by_text = {tuple(canonical(turn.essence()) for turn in turns): (span, turns) for span, turns in talks}
+    whole = [
+        text for text in by_text if not any(len(other) > len(text) and other[: len(text)] == text for other in by_text)
+    ]
+    for number, text in enumerate(whole, 1):
+        last, turns = by_text[text]
+        messages = list(map(chat_message, turns + _last_results(turns, spans)))
+        line = {
+            "id": name if number == 1 else f"{name}-{number}",
+            "messages": messages,
+            "tools": dicts(last.get("tool.definitions")),
+        }
+        imported = read_line(
+            path, last.line, number, line | {"model": last.get("response.model", "request.model")}, tools
+        )
+        moment = imported.session.started = min(span.started for span in spans) or imported.session.started
+        for call in imported.calls:
+            if call.kind == "model" and (own := by_text.get(text[: len(call.request.content.value["messages"]) + 1])):
+                span = own[0]
+                counts = [
+                    span.get("usage.input_tokens", "usage.prompt_tokens"),
+                    span.get("usage.output_tokens", "usage.completion_tokens"),
+                ]
+                call.usage = Usage(*map(as_count, counts)) if any(counts) else None
+                call.started = max(moment, span.started)
+                moment = call.ended = call.started + max(0, span.ended - span.started)
+            else:
+                call.started = call.ended = moment
+        yield imported
+
+
+def read(path: Path, documents: Iterable[tuple[int, Fields]], tools: list[Fields]) -> list[Imported]:
+    spans: list[_Span] = []
+    for line, document in documents:
+        with blaming(path, "a span", lambda line=line: line):
+            try:
+                spans += _spans(line, document)
+            except TypeError as error:
+                raise ValueError("a time or a number is of another type") from error
+    named = {span.trace: scalar_text(name) for span in spans if (name := span.get("conversation.id"))}
+    groups = defaultdict(list)
+    for span in sorted(spans, key=lambda span: span.started):
+        groups[named.get(span.trace) or span.trace or path.stem].append(span)
+    if not (imported := [each for name, own in groups.items() for each in _conversations(path, name, own, tools)]):
+        raise FileError(
+            path,
+            None,
+            f"none of its {len(spans)} spans holds a model's messages. Have the instrumentation capture them on spans, "
+            "as with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT.",
+        )
+    return imported
