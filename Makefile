@@ -31,7 +31,7 @@ heavy: $(VENV)/.dev-installed
 bench: $(VENV)/.dev-installed
 	$(COMPILE)
 	$(BIN)/python benchmarks/peers.py
-	$(BIN)/python benchmarks/scale.py streams big_store big_requests long_sessions $(AIRLINE)
+	$(BIN)/python benchmarks/scale.py streams big_store big_requests long_sessions pages $(AIRLINE)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -9,6 +9,7 @@ from ..recordings.errors import ElsewiseError
 from . import emulation_commands, experiment_commands, policy_commands, run_commands, session_commands, trust_commands
 from .demo.command import demo
 from .mcp_command import mcp
+from .rehearsal_command import rehearse
 from .terminal import log_to_terminal, say
 from .web.command import ui
 
@@ -53,6 +54,7 @@ class _Elsewise(click.Group):
         trust_commands.estimate,
         trust_commands.label,
         trust_commands.restrict,
+        rehearse,
         ui,
     ],
 )

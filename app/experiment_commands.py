@@ -36,15 +36,6 @@ _margin = click.option(
 )
 
 
-def _check_reports(config: "Config", reports: dict[str, Any]) -> None:
-    """Before the runs, and not after them."""
-    paths = [reports[name] for name in _FILES if reports[name]]
-    if paths:
-        options.check_raw_export(config)
-    if lost := next((path for path in paths if not path.parent.is_dir()), None):
-        raise UsageError(f"{lost} cannot be written: there is no folder {lost.parent}.")
-
-
 def _report(result: dict[str, Any], config: "Config", as_json: bool, full: bool, **files: Path | None) -> None:
     from .documents import as_html, as_markdown, as_text
     from .outcome_files import as_csv, as_junit
@@ -61,10 +52,8 @@ def _report(result: dict[str, Any], config: "Config", as_json: bool, full: bool,
     elif Path("-") not in files.values():
         say(as_text(outcome_sections(result, full=full)))
     for name, path in files.items():
-        if path == Path("-"):
-            click.echo(writers[name](result), nl=False)
-        elif path:
-            options.write_file(path, writers[name](result).encode(), config)
+        if path:
+            options.write_report(path, writers[name](result), config)
 
 
 @contextmanager
@@ -146,7 +135,7 @@ def compare(
     }
     if command:
         settings["agent"] = {"command": list(command), "cwd": os.getcwd()}
-    _check_reports(config, arguments)
+    options.check_reports(config, [arguments[name] for name in _FILES])
     experiment = _experiment(source, config, changes, settings)
     with progress_bar() as progress:
         running = run_comparison(
@@ -212,7 +201,7 @@ def outcomes(
         )
     if bool(export) != bool(purpose):
         raise click.UsageError("--export and --purpose go together.")
-    _check_reports(config, reports)
+    options.check_reports(config, [reports[name] for name in _FILES])
     chosen = (
         validated(Gates, {key: swaps.json_or_text(text) for key, text in gates.items()}, "--gate") if gates else None
     )

@@ -116,6 +116,21 @@ def write_file(path: Path, data: bytes, config: "Config") -> None:
         raise ElsewiseError(f"{path} cannot be written: {error.strerror}. Choose another path.") from error
 
 
+def write_report(path: Path, text: str, config: "Config") -> None:
+    if path == Path("-"):
+        click.echo(text, nl=False)
+    else:
+        write_file(path, text.encode(errors="replace"), config)
+
+
+def check_reports(config: "Config", wanted: list[Path | None]) -> None:
+    """Before the runs, and not after them."""
+    if files := list(filter(None, wanted)):
+        check_raw_export(config)
+    if lost := next((path for path in files if not path.parent.is_dir()), None):
+        raise UsageError(f"{lost} cannot be written: there is no folder {lost.parent}.")
+
+
 def check_raw_export(config: "Config") -> None:
     from ..recordings import restrictions
 

@@ -1,4 +1,4 @@
-"""Elsewise beside mitmdump, aimock and vcrpy, in interleaved rounds, with every reply checked.
+"""Elsewise beside mitmdump, aimock and vcrpy, in interleaved rounds. Replies are checked; under load, by their status.
 
 Needs wrk and npm. Usage: python benchmarks/peers.py [replay] [record] [in_process] [start]
 """

@@ -93,7 +93,7 @@ def _comparable(value: Any, fresh: dict[str, str], name: str = "", *, is_result:
     return fresh.get(str(value), value) if isinstance(value, str) or id_noun(name) is not None else value
 
 
-def _steps(actions: list[Action]) -> Iterator[tuple[Action, Any, Any]]:
+def comparable_steps(actions: list[Action]) -> Iterator[tuple[Action, Any, Any]]:
     fresh = fresh_values(actions)
     for action in actions:
         yield (
@@ -105,7 +105,7 @@ def _steps(actions: list[Action]) -> Iterator[tuple[Action, Any, Any]]:
 
 def first_divergence(before: list[Action], after: list[Action]) -> dict[str, Any] | None:
     """Where two runs first did something else, or got another answer. New ids and times do not count."""
-    for old, new in zip_longest(_steps(before), _steps(after), fillvalue=(None, None, None)):
+    for old, new in zip_longest(comparable_steps(before), comparable_steps(after), fillvalue=(None, None, None)):
         (a, a_asked, a_got), (b, b_asked, b_got) = old, new
         if a and b and a_asked == b_asked:
             if (found := next(differences(a_got, b_got), None)) is None:

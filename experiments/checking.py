@@ -191,7 +191,7 @@ class _Checker:
             raise UsageError("commit cannot apply: the agent runs in its workspace's copy. Give another command.")
         if configuration.commit:
             git.resolve(folder, configuration.commit)
-        if snapshot.session.doors.get("confine"):
+        if self._experiment.agent.confine or snapshot.session.doors.get("confine"):
             check_confinement()
 
     def _check_mode(self, task: Task, snapshot: Snapshot) -> None:

@@ -60,6 +60,7 @@ class Agent(Table):
     reply: str | None = None
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     loop: bool = False
+    confine: bool | None = None
     max_steps: Annotated[int, Field(gt=0)] = 40
     user: Literal["auto", "recorded"] = "auto"
 

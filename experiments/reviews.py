@@ -100,6 +100,10 @@ def _cells(store: Store, session: str) -> list[tuple[int, Cell]]:
     return [(number, Cell(**json.loads(facts))) for number, facts in store.query(sql, session)]
 
 
+def judged(store: Store, session: str) -> str | None:
+    return next((cell.outcome for _, cell in _cells(store, session)), None)
+
+
 def overrule(cell: Cell, outcome: str) -> None:
     cell.overruled, cell.outcome, cell.reasons = cell.overruled or cell.outcome, outcome, ["settled in review"]
 
@@ -131,7 +135,7 @@ def _verdict(store: Store, session: Session) -> str | None:
     """The verifiers', or the logged one, as it was before any review."""
     if earlier := events(store, "settlement", session.name):
         return earlier[0].details["was"]
-    return next((cell.outcome for _, cell in _cells(store, session.name)), None) or read_outcome(session.outcome)
+    return judged(store, session.name) or read_outcome(session.outcome)
 
 
 def _agreement(pairs: list[tuple[str, str]]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from ..policies.config import Config
+from ..policies.config import Config, Family
 from ..recordings.calls import Session
 from ..recordings.errors import UsageError, did_you_mean
 from ..recordings.restrictions import is_cleared, restrictions
@@ -31,6 +31,10 @@ class Task:
 
 def task_of(session: Session) -> tuple[str, str]:
     return session.family, session.task or session.name
+
+
+def family_mode(config: Config, family: str) -> Mode:
+    return config.families.get(family, Family()).mode
 
 
 def is_selected(select: Select, session: Session) -> bool:
@@ -79,7 +83,7 @@ def choose_tasks(experiment: Experiment, store: Store, config: Config) -> tuple[
     select, written = experiment.select or Select(), experiment.tasks
 
     def mode_of(family: str) -> Mode:
-        return experiment.mode or (config.families[family].mode if family in config.families else "emulate")
+        return experiment.mode or family_mode(config, family)
 
     logged, barred, tasks = logged_tasks(store, select), uncleared(store, experiment.purpose), []
     excluded = sum(session.name in barred for runs in logged.values() for session in runs)

@@ -158,6 +158,7 @@ class Config(Table):
     ui: Ui = Ui()
     _folder: Path = PrivateAttr(default_factory=Path)
     emulator: Emulator | None = None
+    rehearsal: Emulator | None = None
     redact: Redact = Redact()
     prices: dict[str, PriceOverride] = {}
 

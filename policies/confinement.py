@@ -5,7 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -27,10 +27,10 @@ def check_confinement() -> None:
         )
 
 
-def over(copy: Path, original: Path, command: list[str]) -> list[str]:
-    """The command, run so that it finds the copy at the original's path."""
+def over(copy: Path, original: Path, command: list[str], keeping: Sequence[str] = ()) -> list[str]:
+    """The command, run so that it finds the copy at the original's path, and in it the kept folders, read-only."""
     entry = [sys.executable, "-IS", str(Path(__file__).with_name("mount_entry.py"))]
-    return [*_UNSHARE[:-1], "--mount", *entry, str(copy), str(original), *command]
+    return [*_UNSHARE[:-1], "--mount", *entry, str(copy), str(original), *keeping, "--", *command]
 
 
 @cache

@@ -5,16 +5,29 @@ import os
 import signal
 import sys
 
-BIND_RECURSIVELY = 0x1000 | 0x4000
+BIND, RECURSIVELY, REMOUNT = 0x1000, 0x4000, 0x20
 
 
-def main(copy: str, original: str, *command: str) -> None:
-    libc, here = ctypes.CDLL(None, use_errno=True), os.getcwd()
-    if libc.mount(os.fsencode(copy), os.fsencode(original), None, BIND_RECURSIVELY, None):
-        sys.exit(f"elsewise: the copy cannot be mounted on {original}: {os.strerror(ctypes.get_errno())}")
+def mount(source: str, target: str, flags: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).mount(os.fsencode(source), os.fsencode(target), None, flags, None):
+        sys.exit(f"elsewise: {source} cannot be mounted on {target}: {os.strerror(ctypes.get_errno())}")
+
+
+def main(copy: str, original: str, *rest: str) -> None:
+    here, split = os.getcwd(), rest.index("--")
+    for name in rest[:split]:
+        os.makedirs(kept := os.path.join(copy, name), exist_ok=True)
+        mount(os.path.join(original, name), kept, BIND | RECURSIVELY)
+        # A user namespace may not drop the flags that the mount came with.
+        locked = os.statvfs(kept).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+        mount(kept, kept, BIND | REMOUNT | os.ST_RDONLY | locked)
+    mount(copy, original, BIND | RECURSIVELY)
     os.chdir(here)  # or it would still be in the original
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    os.execvp(command[0], command)
+    try:
+        os.execvp(rest[split + 1], rest[split + 1 :])
+    except OSError as error:
+        sys.exit(f"elsewise: {rest[split + 1]} cannot be started: {error.strerror}")
 
 
 if __name__ == "__main__":

@@ -23,6 +23,10 @@ class _Place:
     digest: bytes
 
 
+# These decide what an experiment may use and which runs it pairs, so no client sets them.
+_OWN_TAGS = ("cleared", "config", "experiment")
+
+
 def _place(turns: list[Turn]) -> _Place:
     return _Place(len(turns), hashlib.sha256(canonical([turn.essence() for turn in turns]).encode()).digest())
 
@@ -57,7 +61,9 @@ class Sorter:
             if self._runs.mode != "record"
             else head.own.get("x-elsewise-family") or value_of(self._rules.family, request),
             tags
-            | {name.strip(): value.strip() for name, equals, value in pairs if equals and name.strip() != "cleared"},
+            | {
+                name.strip(): value.strip() for name, equals, value in pairs if equals and name.strip() not in _OWN_TAGS
+            },
         )
 
     def _by_conversation(self, head: Head, request: Request) -> Run | None:

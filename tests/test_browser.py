@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from payments import PATCH, make_repository
 from playwright.sync_api import expect, sync_playwright
 from support import ELSEWISE
 from web import MARKUP, TOKEN, transcript, ui
@@ -116,3 +117,16 @@ def test_an_empty_store_says_how_to_begin_and_what_arrives_shows_as_text(lab, pa
         expect(page.locator(".card.user")).to_contain_text(MARKUP)
         expect(page.locator(".card.tool")).to_contain_text("<script>")
         assert page.locator("main img, main script").count() == 0 and page.evaluate("window.ran") is None
+
+
+def test_a_rehearsal_shows_live_and_ends_in_its_four_cells(lab, page):
+    make_repository(lab)
+    with ui(lab) as api:
+        enter(page, api)
+        press(page, "link", "Rehearsals")
+        expect(page.get_by_text("None yet")).to_be_visible()
+        with subprocess.Popen([*ELSEWISE, "rehearse", "--repo", "shop", *PATCH], stdout=subprocess.DEVNULL):
+            press(page, "link", "lower-fee.patch")
+            expect(page.get_by_role("cell", name="contained")).to_contain_text("payout")
+        expect(page.get_by_role("cell", name="under-propagation")).to_contain_text("legacy-invoice")
+        see(page, "Rehearsal: lower-fee.patch", "rehearsal")

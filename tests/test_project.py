@@ -8,8 +8,10 @@ import click
 import pytest
 from elsewise.app.cli import main
 from elsewise.experiments.loading import parse_experiment
+from elsewise.experiments.rehearsal.scenarios import Script
 from elsewise.policies.loading import parse_config
 from elsewise.policies.tables import Table
+from elsewise.policies.toml_files import validated
 from support import ROOT
 
 LAYERS = ["recordings", "policies", "emulator", "proxy", "experiments", "app"]
@@ -68,6 +70,8 @@ def test_the_manuals_examples_load_and_its_links_lead_somewhere(page):
     for example in re.findall(r"```toml\n(.*?)```", text, re.DOTALL):
         if example.startswith("# experiment"):
             assert parse_experiment(tomllib.loads(example) | {"tasks_file": None}, page).configurations
+        elif example.startswith("# scenarios"):
+            assert validated(Script, tomllib.loads(example), page).scenarios
         else:
             assert parse_config(example, {}).upstreams
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []

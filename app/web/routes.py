@@ -10,6 +10,7 @@ from ...experiments.cells import rounds
 from ...experiments.comparing import run_comparison
 from ...experiments.labels import attach
 from ...experiments.loading import load_experiment
+from ...experiments.rehearsal.progress import rehearsals, result_of
 from ...experiments.results import round_result
 from ...experiments.running.runner import Sitting
 from ...experiments.tasks import choose_tasks
@@ -22,6 +23,7 @@ from ...recordings.outcomes import read_outcome
 from ...recordings.store import Store
 from .. import views
 from ..outcome_reports import outcome_sections
+from ..rehearsal_reports import rehearsal_sections
 from . import bodies
 from .access import Rights
 from .jobs import Job, Jobs
@@ -80,6 +82,11 @@ def route(method: str, path: str, right: str = "read") -> Callable[[Callable[[Co
     return lambda handle: ROUTES.append(Route(method, f"/api{path}", right, handle))
 
 
+def _with_verdict(context: Context, view: views.View) -> views.View:
+    """An experiment's run has its outcome in its cell."""
+    return view if view["outcome"] is not None else view | {"outcome": reviews.judged(context.store, view["name"])}
+
+
 @route("GET", "/me")
 def me(context: Context, given: bodies.Input) -> Any:
     """What this token may do, and the families that it can see."""
@@ -92,7 +99,7 @@ def list_sessions(context: Context, given: bodies.Search) -> Any:
     context.rights.check(*filter(None, [given.family]))
     filters = given.model_dump(include={"family", "mode", "task", "recording"}, exclude_none=True)
     total, found = context.store.search(given.q, filters, context.rights.families, given.limit, given.offset)
-    return {"total": total, "sessions": [views.session_view(*each) for each in found]}
+    return {"total": total, "sessions": [_with_verdict(context, views.session_view(*each)) for each in found]}
 
 
 @route("GET", "/sessions/{name}")
@@ -100,7 +107,8 @@ def show_session(context: Context, given: bodies.SessionPage) -> Any:
     """A session, with a page of its calls."""
     session = context.session(given.name)
     recorded = session, context.store.calls(session)
-    return views.page_view(Catalog(context.config), recorded, given.offset, given.offset + given.limit)
+    view = views.page_view(Catalog(context.config), recorded, given.offset, given.offset + given.limit)
+    return _with_verdict(context, view)
 
 
 @route("GET", "/sessions/{name}/calls/{number}")
@@ -246,6 +254,23 @@ def settle_run(context: Context, given: bodies.Settlement) -> Any:
         context.store, context.config, session, given.reviewer, given.outcome, use_as_outcome=given.use_as_outcome
     )
     return {"id": given.id}
+
+
+@route("GET", "/rehearsals")
+def list_rehearsals(context: Context, given: bodies.Input) -> Any:
+    """Rehearsals, newest first. They show source code, so a token that is limited to families sees none."""
+    found = rehearsals(context.store).values() if context.rights.families is None else []
+    return {"rehearsals": [{key: each[key] for key in ("id", "change", "stage", "started")} for each in found][::-1]}
+
+
+@route("GET", "/rehearsals/{id}")
+def show_rehearsal(context: Context, given: bodies.Numbered) -> Any:
+    """A rehearsal so far, as `elsewise rehearse --json` gives it, with the sections of its report."""
+    if context.rights.families is not None:
+        raise BadRequest("This token is limited to families, and a rehearsal belongs to none.", 403)
+    if (result := result_of(context.store, given.id)) is None:
+        raise BadRequest(f"id: There is no rehearsal {given.id}.", 404)
+    return result | {"sections": [asdict(each) for each in rehearsal_sections(result)[1:] if each]}
 
 
 @route("GET", "/jobs/{id}")

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -106,12 +108,12 @@ class Attempt:
             tags=self._task.written.tags | {"experiment": experiment.name, "config": self._trial.config},
         )
 
-    def _open(self, proxy: Proxy) -> Run:
+    def _open(self, proxy: Proxy, name: str) -> Run:
         bench, snapshot, configuration = self._bench, self._snapshot, self._configuration
-        stem = UNFIT_IN_NAME.sub("-", self._task.name if self._task.is_written else snapshot.session.name)
-        name = f"{stem}@e{bench.round_id}-{self._trial.config}-{self._trial.name}"
         run = proxy.engine.runs.open_attempt(index(proxy.engine.policy.catalog, snapshot.session, snapshot.calls), name)
         run.session.doors = {} if self._is_built_in else dict(snapshot.session.doors)
+        if self._experiment.agent.confine is not None and self._command:
+            run.session.doors["confine"] = self._experiment.agent.confine
         if not snapshot.session.is_own:
             run.session.doors.pop("mcp_config", None)
         run.session.setup.input = run.journal.redactor.text(self._user.input)
@@ -129,24 +131,33 @@ class Attempt:
         )
         return run
 
-    async def _run(self, cell: Cell, scorers: list[str]) -> list[Cell]:
+    @asynccontextmanager
+    async def staged(self, name: str) -> AsyncIterator[tuple[Proxy, Stage]]:
+        """Its proxy and its replicas, ready for the agent. The run is stored under that name."""
         bench, session = self._bench, self._snapshot.session
         config = with_workspace(bench.plan.config, None if self._is_built_in else workspace_of(session))
         wants_https = bool(self._command and session.doors.get("https"))
         listen = Listen(port=self._experiment.agent.port or 0, https_port=0 if wants_https else None)
         environ = {**bench.environ, **self._configuration.env}
-        async with serving(config, self._settings(), listen, environ, bench.emulations) as proxy:
-            run = self._open(proxy)
-            cell.session = run.session.name
-            async with staged(proxy, run, environ) as stage:
-                ending = await self._act(proxy, stage, cell)
-                await proxy.stop()
-                if self._intervention.was_stopped:
-                    raise CapReached
-                keep_final_states(run.journal, await proxy.engine.sandboxes.final_states(run, stage.copies))
-                self._note_ending(cell, proxy, run, ending)
-                save_cell(bench.store, bench.round_id, cell)  # so that a crash while judging does not repeat the run
-                return await score(bench, self._trial, cell, scorers, stage.copies)
+        async with (
+            serving(config, self._settings(), listen, environ, bench.emulations) as proxy,
+            staged(proxy, self._open(proxy, name), environ) as stage,
+        ):
+            yield proxy, stage
+
+    async def _run(self, cell: Cell, scorers: list[str]) -> list[Cell]:
+        bench, trial = self._bench, self._trial
+        stem = UNFIT_IN_NAME.sub("-", self._task.name if self._task.is_written else self._snapshot.session.name)
+        async with self.staged(f"{stem}@e{bench.round_id}-{trial.config}-{trial.name}") as (proxy, stage):
+            run, cell.session = stage.run, stage.run.session.name
+            ending = await self._act(proxy, stage, cell)
+            await proxy.stop()
+            if self._intervention.was_stopped:
+                raise CapReached
+            keep_final_states(run.journal, await proxy.engine.sandboxes.final_states(run, stage.copies))
+            self._note_ending(cell, proxy, run, ending)
+            save_cell(bench.store, bench.round_id, cell)  # so that a crash while judging does not repeat the run
+            return await score(bench, trial, cell, scorers, stage.copies)
 
     async def _act(self, proxy: Proxy, stage: Stage, cell: Cell) -> Ending:
         experiment, configuration, snapshot = self._experiment, self._configuration, self._snapshot
@@ -158,14 +169,14 @@ class Attempt:
                 program = str(folder / command[0]) if "/" in command[0] else command[0]
                 command = [moved(argument, root, copy) for argument in [program, *command[1:]]]
                 folder = copy / folder.resolve().relative_to(root)
-            return await run_command(stage, command, folder, self._task_facts(), experiment.timeout)
+            return await run_command(stage, command, folder, self.task_facts(), experiment.timeout)
         try:
             async with asyncio.timeout(experiment.timeout):
                 if self._task.mode == "stepwise":
                     cell.steps = await run_steps(proxy, stage.run, snapshot, configuration)
                     return Ending()
                 if experiment.agent.url:
-                    return await run_service(stage, experiment.agent, self._task_facts(), self._user)
+                    return await run_service(stage, experiment.agent, self.task_facts(), self._user)
                 steps = experiment.agent.max_steps
                 problem = await run_loop(proxy, stage.run, snapshot, self._task, configuration, self._user, steps)
                 return Ending("gave up" if problem else "finished", problem)
@@ -173,7 +184,7 @@ class Attempt:
             kind = HARNESS if self._task.mode == "stepwise" else "timed out"
             return Ending(kind, f"it did not end within the timeout of {experiment.timeout:g} s")
 
-    def _task_facts(self) -> dict[str, Any]:
+    def task_facts(self) -> dict[str, Any]:
         """Never its verifiers, nor the user's goal."""
         task, written = self._task, self._task.written
         facts = {"task": task.name, "family": task.family, "trial": self._trial.name, "input": self._user.input}

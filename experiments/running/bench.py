@@ -60,10 +60,10 @@ def hidden_sessions(plan: Plan, store: Store) -> set[str]:
 
 @asynccontextmanager
 async def open_bench(
-    plan: Plan, store: Store, round_id: int, environ: Mapping[str, str], meter: Meter
+    plan: Plan, store: Store, round_id: int, environ: Mapping[str, str], meter: Meter, *, may_emulate: bool = False
 ) -> AsyncIterator[Bench]:
     config, hidden = plan.config, hidden_sessions(plan, store)
-    may_emulate = any(task.mode in ("emulate", "sandbox", "shadow") for task in plan.tasks)
+    may_emulate |= any(task.mode in ("emulate", "sandbox", "shadow") for task in plan.tasks)
     may_emulate |= any("emulated" in (tool.on_miss or ()) for tool in config.tools.values())
     async with AsyncExitStack() as stack:
         helper = Helper(plan.experiment.helper or config.emulator, config, store, environ, meter)

@@ -26,6 +26,15 @@ _is_in_trial = ContextVar("elsewise_in_trial", default=False)
 logging.getLogger("elsewise").addFilter(lambda _: not _is_in_trial.get())
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    token = _is_in_trial.set(True)
+    try:
+        yield
+    finally:
+        _is_in_trial.reset(token)
+
+
 @dataclass(frozen=True)
 class Sitting:
     fresh: bool = False
@@ -112,15 +121,13 @@ class _Pool:
     async def _next(self) -> list[Cell]:
         """Empty once the spending cap is reached."""
         bench, trial, cells = self._bench, self._waiting.pop(), []
-        token = _is_in_trial.set(True)
         try:
-            with suppress(CapReached):
+            with quietly(), suppress(CapReached):
                 if ran := self._stored.get(trial.key()):
                     cells = await score(bench, trial, ran, bench.plan.scorers(trial.config))
                 elif not bench.meter.is_spent:
                     cells = await (self._cluster.cells(trial) if self._cluster else Attempt(bench, trial).cells())
         finally:
-            _is_in_trial.reset(token)
             self._round.spent = None if bench.meter.has_unknown_price else bench.meter.spent
             save_round(bench.store, self._round)
         self.done += bool(cells)

@@ -42,13 +42,9 @@ def _value(typed: Any) -> Any:
     kind, value = next(iter(as_dict(typed).items()), ("", None))
     if kind.startswith("array"):
         return list(map(_value, as_list(dig(value, "values"))))
-    return (
-        _attributes(dig(value, "values"))
-        if kind.startswith("kvlist")
-        else int(value)
-        if kind.startswith("int")
-        else value
-    )
+    if kind.startswith("kvlist"):
+        return _attributes(dig(value, "values"))
+    return int(value or 0) if kind.startswith("int") else value
 
 
 def _attributes(raw: Any) -> Fields:

@@ -34,7 +34,7 @@ function chart(configs) {
   const numbers = [...places.values()].map((near) => svg("text", { class: "name", x: x(near[0].cost) + 9, y: y(near[0].success.value) - 5 }, near.map((each) => each.number).join(", ")));
   const names = points.map((each, at) => svg("text", { x: 545, y: 24 + at * 18 }, `${at + 1}  ${each.config}`));
   const description = points.map((each) => `${each.config}: ${ranged(each.success)} at ${dollars(each.cost)}`).join("; ");
-  return h("div.card", {}, svg("svg", { viewBox: "0 0 720 260", role: "img", "aria-label": description }, lines, marks, numbers, names,
+  return h("div.card.chart", { tabindex: 0 }, svg("svg", { viewBox: "0 0 720 260", role: "img", "aria-label": description }, lines, marks, numbers, names,
     svg("text", { x: x(most / 2), y: 255, "text-anchor": "middle" }, "Cost of a run. Each line is a 95% interval of success.")));
 }
 

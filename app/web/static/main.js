@@ -1,6 +1,7 @@
 import { diff } from "./diff.js";
 import { field, fill, h, onSubmit, problem } from "./dom.js";
 import { experiment, experiments } from "./experiments.js";
+import { rehearsal, rehearsals } from "./rehearsals.js";
 import { review } from "./review.js";
 import { session, sessions } from "./sessions.js";
 import { trust } from "./trust.js";
@@ -16,6 +17,8 @@ const PAGES = {
   experiment: [experiment, "experiments"],
   trust: [trust, "trust"],
   review: [review, "review"],
+  rehearsals: [rehearsals, "rehearsals"],
+  rehearsal: [rehearsal, "rehearsals"],
 };
 const main = document.querySelector("main");
 let leaving = new AbortController();

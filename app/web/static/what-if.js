@@ -23,7 +23,7 @@ function prediction(answer) {
   const [task] = [...answer.flipped, ...answer.unchanged];
   const confidence = answer.confidence == null ? "unmeasured" : `${percent(answer.confidence)}, its hit rate on ${answer.track_record.predictions} past predictions`;
   return h("div.card", {}, h("h2", {}, "Prediction"), task
-    ? [h("p.line", {}, h("strong", {}, answer.flipped.length ? "Likely to flip" : "Likely to stay"), `: a ${percent(task.flip_chance)} chance of a flip, from ${task.basis}.`), changes(answer), faint(`Confidence: ${confidence}`, "Nothing was run")]
+    ? [h("p.line", {}, h("strong", {}, answer.flipped.length ? "Likely to flip" : "Likely to stay"), `: ${percent(task.flip_chance)} of past runs flipped, going by ${task.basis}.`), changes(answer), faint(`Confidence: ${confidence}`, "Nothing was run")]
     : h("p.line", {}, "None: no past experiment has tried a swap of this kind here. Run it to find out."));
 }
 

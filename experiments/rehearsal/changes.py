@@ -1,0 +1,124 @@
+"""Two copies of the repository, with the change applied to one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from ...proxy import git
+from ...recordings.errors import ElsewiseError, UsageError
+from ...recordings.trees import shorten
+from .scenarios import Edit
+from .trees import Tree
+
+SIDES = ("before", "after")
+
+
+@dataclass(frozen=True)
+class Change:
+    folder: Path
+    sentence: str | None = None
+    """With a ref, a patch or edits, it only says what they are meant to do."""
+    ref: str | None = None
+    patch: Path | None = None
+    base: str | None = None
+
+    def __str__(self) -> str:
+        return self.sentence or self.ref or (self.patch.name if self.patch else "the file's edits")
+
+
+@dataclass(frozen=True)
+class Copies:
+    original: Path
+    base: str
+    before: Tree
+    after: Tree
+
+    @property
+    def trees(self) -> dict[str, Tree]:
+        return dict(zip(SIDES, (self.before, self.after), strict=True))
+
+    def diff(self) -> str:
+        return git.git(self.after.root, "diff", "--no-color", "--no-ext-diff", "--no-textconv", self.base, "--")
+
+    def environments(self) -> list[str]:
+        """The untracked folders of installed packages, which no copy has and its code needs."""
+        untracked = git.paths(self.original, "ls-files", "--others", "--directory")
+        marks = ("pyvenv.cfg", "conda-meta")
+        return [
+            name
+            for name in untracked
+            if name.endswith("node_modules/") or any((self.original / name / mark).exists() for mark in marks)
+        ]
+
+
+def edited(tree: Tree, edits: list[Edit]) -> dict[Path, str]:
+    """The new text of each file. Nothing is written, so one bad edit refuses them all."""
+    texts: dict[Path, str] = {}
+    for edit in edits:
+        text = texts.get(path := tree.path(edit.file), tree.text(edit.file))
+        old, new = edit.old, edit.new
+        if "\r\n" in text:
+            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+        if (first := text.find(old)) < 0:
+            raise UsageError(f"{edit.file} has no {shorten(edit.old)!r} to edit. Quote the text as it stands.")
+        if first != text.rfind(old):
+            raise UsageError(f"{edit.file} has {shorten(edit.old)!r} more than once. Quote more of what is around it.")
+        texts[path] = text.replace(old, new)
+    return texts
+
+
+def apply_edits(tree: Tree, edits: list[Edit]) -> None:
+    for path, text in edited(tree, edits).items():
+        path.write_bytes(text.encode(errors="surrogateescape"))
+
+
+def _apply_patch(tree: Tree, patch: Path) -> None:
+    try:
+        git.git(tree.root, "apply", "--index", "--whitespace=nowarn", stdin=patch.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{patch} cannot be read: {error.strerror}.") from None
+    except ElsewiseError as error:
+        reason = str(error).partition(f"{tree.root}: ")[2]
+        raise UsageError(f"{patch} does not apply. Make it with `git diff`, or name its --base.\n{reason}") from None
+
+
+def _commit(root: Path, ref: str) -> str:
+    try:
+        return git.resolve(root, ref)
+    except ElsewiseError:
+        raise UsageError(f"{ref!r} is not a commit of {root}. Check its name, or fetch it.") from None
+
+
+def _base(root: Path, change: Change) -> str:
+    """Where a branch left HEAD. For a commit that HEAD has already, its parent."""
+    if change.base:
+        return _commit(root, change.base)
+    head = _commit(root, "HEAD")
+    if git.state_of(root)[1]:
+        raise UsageError(
+            f"{root} has uncommitted changes, which the copies would lack. Commit them, or give --base HEAD to go on "
+            "without them. To rehearse them: git diff HEAD > change.patch, then --patch change.patch --base HEAD."
+        )
+    if not change.ref:
+        return head
+    fork = git.git(root, "merge-base", head, commit := _commit(root, change.ref)).strip()
+    return _commit(root, f"{change.ref}^") if fork == commit else fork
+
+
+@contextmanager
+def two_copies(change: Change, edits: list[Edit]) -> Iterator[Copies]:
+    try:
+        root = git.root_of(change.folder)
+    except ElsewiseError as error:
+        raise UsageError(f"A rehearsal needs a git repository. Run it in one, or give --repo. {error}") from None
+    base = _base(root, change)
+    with TemporaryDirectory(prefix="elsewise-", ignore_cleanup_errors=True) as scratch:
+        copies = Copies(root, base, *(Tree(Path(scratch).resolve() / side) for side in SIDES))
+        git.clone(root, base, copies.before.root)
+        git.clone(root, _commit(root, change.ref or base), copies.after.root)
+        if change.patch:
+            _apply_patch(copies.after, change.patch)
+        apply_edits(copies.after, edits)
+        yield copies

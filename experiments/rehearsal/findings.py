@@ -1,0 +1,84 @@
+"""Place a scenario in its cell, from what its runs did. No model has a say."""
+
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any
+
+from ...recordings.trees import shorten
+from .scenarios import Scenario
+
+SET_ASIDE = "set aside"
+_CELLS = {
+    ("stays", True): "over-propagation",
+    ("changes", False): "under-propagation",
+    ("changes", True): "confirmed",
+    ("stays", False): "contained",
+}
+CELLS = (*_CELLS.values(), SET_ASIDE)
+SURPRISES = CELLS[:2]
+_MOST_DIFFERENCES = 10
+_SHOWN = 300
+
+
+@dataclass(frozen=True)
+class Observation:
+    status: int | None
+    output: str
+    writes: list[str]
+    """Those that it proposed, up to its first refused call."""
+    refusal: str | None
+    session: str = field(compare=False)
+    problem: str | None = field(compare=False)
+
+
+@dataclass
+class Finding:
+    name: str
+    cell: str
+    reason: str | None = None
+    """Why it is set aside."""
+    differences: list[dict[str, str]] = field(default_factory=list)
+    result: str = ""
+    """What it gave after the change."""
+    sessions: list[str] = field(default_factory=list)
+    verifier: dict[str, Any] | None = None
+
+
+def _differences(before: Observation, after: Observation) -> list[dict[str, str]]:
+    """What follows a refused call is the refusal's doing, so only the writes up to it count."""
+    known = min((len(each.writes) for each in (before, after) if each.refusal), default=None)
+    pairs = [("write", *pair) for pair in zip_longest(before.writes[:known], after.writes[:known])]
+    if known is None:
+        pairs += [("exit status", str(before.status), str(after.status))]
+        pairs += [("result", *pair) for pair in zip_longest(before.output.splitlines(), after.output.splitlines())]
+    return [
+        {"what": what, "before": _excerpt(old, new), "after": _excerpt(new, old)}
+        for what, old, new in [pair for pair in pairs if pair[1] != pair[2]][:_MOST_DIFFERENCES]
+    ]
+
+
+def _excerpt(text: str | None, other: str | None) -> str:
+    if text is None:
+        return "(none)"
+    shared = next((at for at, (a, b) in enumerate(zip(text, other or "", strict=False)) if a != b), len(other or ""))
+    return shorten(text if shared < _SHOWN // 2 else "…" + text[shared - _SHOWN // 2 :], _SHOWN)
+
+
+def place(name: str, scenario: Scenario, runs: dict[str, list[Observation]]) -> Finding:
+    before, after = (each[0] for each in runs.values())
+    sessions, differences = [before.session, after.session], _differences(before, after)
+    for side, (first, *others) in runs.items():
+        for other in others:
+            if (unstable := _differences(first, other)) or bool(first.refusal) != bool(other.refusal):
+                example = "{what} was {before!r}, then {after!r}".format(**unstable[0]) if unstable else "refusals vary"
+                reason = f"It is flaky {side} the change: its {example}. If that is noise, mask it with `ignore`."
+                return Finding(name, SET_ASIDE, reason, sessions=sessions)
+    if (refusal := after.refusal or before.refusal) and not differences:
+        reason = f"A call had no answer, so what would follow is unknown. {refusal}"
+        return Finding(name, SET_ASIDE, reason, sessions=sessions)
+    has_other_writes = any(each["what"] == "write" for each in differences)
+    if not {before.status, after.status} & {0, scenario.status} and not has_other_writes:
+        reason = f"It fails in both copies: {after.problem}. If it is meant to, give it status = {after.status}."
+        return Finding(name, SET_ASIDE, reason, sessions=sessions)
+    result = shorten(" ".join([after.output.strip(), *after.writes]).strip(), _SHOWN)
+    return Finding(name, _CELLS[scenario.predict, bool(differences)], None, differences, result, sessions)

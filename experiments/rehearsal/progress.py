@@ -1,0 +1,53 @@
+"""A rehearsal's state, kept in the store as it goes, so that another process can show it."""
+
+import os
+from dataclasses import asdict
+from typing import Any
+
+from ...recordings.events import events, log_event
+from ...recordings.redaction import Redactor
+from ...recordings.store import Store
+from .findings import CELLS, SET_ASIDE, SURPRISES, Finding
+
+DONE, STOPPED = "done", "stopped"
+
+
+class Log:
+    def __init__(self, store: Store, redactor: Redactor, **facts: Any) -> None:
+        self._store, self._redactor = store, redactor
+        with store.transaction():
+            self.id = 1 + max((int(each.subject) for each in events(store, "rehearsal")), default=0)
+            self.note(stage="Starting", process=os.getpid(), **facts)
+
+    def note(self, **facts: Any) -> None:
+        log_event(self._store, "rehearsal", str(self.id), self._redactor.value(facts))
+
+    def add(self, finding: Finding) -> None:
+        """It quotes its runs, so it is removed with them."""
+        about = self._store.session(finding.sessions[0]) if finding.sessions else str(self.id)
+        log_event(self._store, "finding", about, self._redactor.value(asdict(finding)) | {"rehearsal": self.id})
+
+
+def rehearsals(store: Store) -> dict[int, dict[str, Any]]:
+    import psutil
+
+    found: dict[int, dict[str, Any]] = {}
+    for event in events(store, "rehearsal"):
+        blank = {"predictions": [], "reach": [], "diff": "", "problem": None, "model": None}
+        found.setdefault(number := int(event.subject), {"id": number, "started": event.at, **blank}).update(
+            event.details
+        )
+    for each in found.values():
+        each["is_running"] = psutil.pid_exists(each.pop("process")) and each["stage"] not in (DONE, STOPPED)
+        each["stage"] = each["stage"] if each["is_running"] or each["stage"] == DONE else STOPPED
+    return found
+
+
+def result_of(store: Store, number: int) -> dict[str, Any] | None:
+    if (state := rehearsals(store).get(number)) is None:
+        return None
+    findings = [each.details for each in events(store, "finding") if each.details.pop("rehearsal") == number]
+    counts = {cell: sum(each["cell"] == cell for each in findings) for cell in CELLS}
+    has_passed = state["stage"] == DONE and counts[SET_ASIDE] < len(findings) and not any(map(counts.get, SURPRISES))
+    findings.sort(key=lambda each: CELLS.index(each["cell"]))
+    return state | {"findings": findings, "counts": counts, "passed": has_passed}

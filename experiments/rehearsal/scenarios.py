@@ -1,0 +1,71 @@
+"""The keys of a rehearsal's file."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ...policies.tables import Command, FunctionName, OneOrMore, Positive, Regex, Table
+from ...policies.toml_files import parse_toml, validated
+from ...recordings.errors import ElsewiseError, UsageError
+from ...recordings.files import read_text
+from ...recordings.store import Store
+from ..definition import Select
+from ..tasks import logged_tasks
+from ..verifiers.tables import Json
+
+
+class Citation(Table):
+    file: str
+    quote: str
+
+
+class Edit(Table):
+    file: str
+    old: Annotated[str, Field(min_length=1)]
+    new: str
+
+
+class Scenario(Table):
+    command: Command | None = None
+    function: FunctionName | None = None
+    arguments: Json = {}
+    session: str | None = None
+    setup: Command | None = None
+    predict: Literal["changes", "stays"]
+    rule: Citation | None = None
+    status: int = 0
+    ignore: Annotated[list[Regex], OneOrMore] = []
+    timeout: Positive = 60
+
+    @model_validator(mode="after")
+    def _runs_one_thing(self) -> Self:
+        if (self.command and self.function) or not (self.command or self.function or self.session):
+            raise ValueError("Give a command, a function or a session.")
+        if not isinstance(self.arguments, dict | list):
+            raise ValueError("arguments must be a list, or a table by name.")
+        return self
+
+
+class Script(Table):
+    edits: list[Edit] = []
+    scenarios: dict[Annotated[str, Field(min_length=1, max_length=100)], Scenario] = {}
+
+
+def load_script(path: Path) -> Script:
+    try:
+        return validated(Script, parse_toml(read_text(path), path), path)
+    except ElsewiseError as error:
+        raise UsageError(str(error)) from None
+
+
+def one_for_each_session(scenarios: dict[str, Scenario], store: Store) -> dict[str, Scenario]:
+    """A scenario's session may be a glob. One that matches nothing stays, to be set aside."""
+    expanded = {}
+    for name, scenario in scenarios.items():
+        glob = scenario.session
+        tasks = logged_tasks(store, Select(sessions=[glob])) if glob and not store.find(glob) else {}
+        matched = [session.name for runs in tasks.values() for session in runs]
+        own = {f"{name}: {each}": scenario.model_copy(update={"session": each}) for each in matched}
+        expanded |= own or {name: scenario}
+    return expanded

@@ -1,0 +1,86 @@
+"""Read a copy of the repository. Whoever names a path, it cannot lead out of the copy."""
+
+import ast
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...recordings.errors import UsageError, did_you_mean
+from ...recordings.trees import shorten
+from .scenarios import Citation
+
+MOST_FILE_BYTES = 2**20
+_DOCUMENTS = (".md", ".rst", ".txt", ".adoc")
+_UNLISTED = (".git", "__pycache__")
+_SHORTEST_QUOTE = 10
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    documents_only: bool = False
+
+    def files(self) -> list[str]:
+        found = []
+        for folder, below, names in os.walk(self.root):
+            below[:] = [name for name in below if name not in _UNLISTED]
+            paths = (Path(folder, name) for name in names if self._shows(name))
+            found += [path.relative_to(self.root).as_posix() for path in paths if not path.is_symlink()]
+        return sorted(found)
+
+    def path(self, name: str) -> Path:
+        try:
+            path = Path(os.path.realpath(self.root / name))
+            is_file = path.is_file()
+        except (OSError, ValueError):
+            raise UsageError(f"{shorten(name)!r} is not a path. Name a file of the repository.") from None
+        if not path.is_relative_to(self.root) or ".git" in path.relative_to(self.root).parts:
+            raise UsageError(f"{name!r} is outside the repository's files. Give a path from its root.")
+        if not (is_file and self._shows(path.name)):
+            kind = "document" if self.documents_only else "committed file"
+            raise UsageError(f"There is no {kind} {name!r}.{did_you_mean(name, self.files())}")
+        return path
+
+    def text(self, name: str) -> str:
+        """Its bytes come back as they were when it is encoded the same way."""
+        if (path := self.path(name)).stat().st_size > MOST_FILE_BYTES:
+            raise UsageError(f"{name} is over {MOST_FILE_BYTES // 2**20} MiB, the most that is read.")
+        return path.read_bytes().decode(errors="surrogateescape")
+
+    def search(self, wanted: str) -> Iterator[str]:
+        for name in self.files():
+            with suppress(UsageError):
+                if "\0" not in (text := self.text(name)):
+                    lines = enumerate(text.splitlines(), 1)
+                    yield from (f"{name}:{at}: {shorten(line)}" for at, line in lines if wanted.lower() in line.lower())
+
+    def functions(self) -> dict[str, str]:
+        """The parameters of each top-level Python function, without the defaults, which may be the very rule."""
+        found = {}
+        for name in (each for each in self.files() if each.endswith(".py")):
+            with suppress(UsageError, SyntaxError, ValueError, RecursionError):
+                for node in ast.parse(self.text(name).removeprefix("\ufeff")).body:
+                    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+                        parameters = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
+                        found[f"{name}:{node.name}"] = ", ".join(map(ast.unparse, parameters))
+        return found
+
+    def check(self, citation: Citation) -> None:
+        quote = " ".join(citation.quote.split())
+        if quote not in " ".join(self.text(citation.file).split()):
+            raise UsageError(f"{citation.file} does not say {shorten(quote)!r}. Quote it word for word.")
+        if len(quote) < _SHORTEST_QUOTE:
+            raise UsageError(f"{quote!r} is too short to be evidence. Quote {_SHORTEST_QUOTE} characters or more.")
+
+    def _shows(self, name: str) -> bool:
+        return not self.documents_only or name.lower().endswith(_DOCUMENTS)
+
+
+def check_in_any(citation: Citation, trees: Iterable[Tree]) -> None:
+    *others, last = trees
+    for tree in others:
+        with suppress(UsageError):
+            return tree.check(citation)
+    return last.check(citation)
