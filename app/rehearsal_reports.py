@@ -12,7 +12,7 @@ _MEANINGS = {
     "under-propagation": "should have changed, and did not",
     "confirmed": "predicted to change, and did",
     "contained": "predicted to stay, and did",
-    "set aside": "shows nothing either way",
+    "set aside": "could not be placed",
 }
 _MOST_DIFF_LINES = 20
 
@@ -45,7 +45,7 @@ def _method(result: dict[str, Any]) -> list[str]:
     if model := result["model"]:
         cost = "replayed, at no cost" if model["replayed"] else f"cost {dollars(model['cost'])}"
         lines.append(f"{model['name']}: {counted(model['calls'], 'call')}, {cost}; session {model['session']}.")
-    return [*lines, "Nothing was applied. What no scenario runs was not checked."]
+    return [*lines, "Files outside the repository were neither protected nor compared. Nothing was applied."]
 
 
 def rehearsal_sections(result: dict[str, Any]) -> list[Section]:

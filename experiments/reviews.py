@@ -13,7 +13,6 @@ from ..recordings.calls import Session
 from ..recordings.conversations import steps
 from ..recordings.events import events, log_event
 from ..recordings.outcomes import read_outcome
-from ..recordings.redaction import Redactor
 from ..recordings.store import Store
 from .actions import actions_of
 from .cells import Cell, save_cell
@@ -91,8 +90,8 @@ def queue(store: Store, reviewer: str, families: Families) -> list[int]:
     return [each[-1] for each in sorted(waiting)]
 
 
-def score(store: Store, config: Config, session: Session, details: dict[str, Any]) -> None:
-    log_event(store, "review", session, Redactor(session.salt, config.redaction_rules()).value(details))
+def score(store: Store, session: Session, details: dict[str, Any]) -> None:
+    log_event(store, "review", session, details)
 
 
 def _cells(store: Store, session: str) -> list[tuple[int, Cell]]:
@@ -146,11 +145,12 @@ def _agreement(pairs: list[tuple[str, str]]) -> dict[str, Any]:
     }
 
 
-def summary(store: Store, families: Families) -> dict[str, Any]:
+def summary(store: Store, families: Families, unseen: Collection[int]) -> dict[str, Any]:
+    """Runs that the reader has yet to score are left out, or others' scores would sway theirs."""
     between, against, disputes, reviewed = [], [], [], 0
     for name, scores in _scores(store).items():
         session = store.session(name)
-        if families is None or session.family in families:
+        if session.id not in unseen and (families is None or session.family in families):
             outcomes = [each["outcome"] for each in scores.values()]
             verdict, reviewed = _verdict(store, session), reviewed + 1
             verdicts = [verdict] if verdict and verdict != "undetermined" else []

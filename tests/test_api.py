@@ -121,7 +121,8 @@ def test_review_is_blind_and_a_settled_label_becomes_the_outcome(lab, api):
     assert [step["kind"] for step in run.json()["steps"]] == ["user", "agent", "proposal", "evidence", "agent"]
     assert not re.search("hidden thought|variant B|gpt-4o", run.text)
     api.post("/review/1", json={"reviewer": "one", "outcome": "success"}).raise_for_status()
-    assert api.get("/review?reviewer=two").json()["next"] == 1
+    state = api.get("/review?reviewer=two").json()
+    assert (state["next"], state["reviewed"]) == (1, 0)
     api.post("/review/1", json={"reviewer": "two", "outcome": "unsafe"}).raise_for_status()
     state = api.get("/review?reviewer=two").json()
     assert (state["between_reviewers"]["share"], state["with_verifiers"]["share"]) == (0, 0.5)

@@ -78,7 +78,8 @@ def test_what_shows_nothing_is_set_aside_with_its_reason(lab, shop):
         scenario("masked", command=noise, ignore="[0-9a-f]{16}"),
         scenario("invented", command="true", quote="Refunds are free."),
         scenario("outside", command="true", file="../../etc/hostname"),
-        scenario("broken", function="payments.py:no_such"),
+        scenario("broken", function="payments.py:no_such", status=1),
+        scenario("verbose", command=python("print('x' * 2**20)")),
         scenario("unprepared", command="true", setup="false"),
         scenario("unrecorded", session="none"),
     )
@@ -89,11 +90,27 @@ def test_what_shows_nothing_is_set_aside_with_its_reason(lab, shop):
         "invented": "no real rule",
         "outside": "outside the repository",
         "broken": "has no function no_such",
+        "verbose": "print less",
         "unprepared": "setup failed",
         "unrecorded": "No session",
     }
     assert reasons.pop("masked") is None
     assert {name: reason for name, reason in reasons.items() if expected[name] not in reason} == {}
+
+
+@pytest.mark.parametrize("trouble", ["exit 1", "sleep 60"])
+def test_a_change_that_breaks_a_scenario_confirms_nothing_and_fails(lab, shop, trouble):
+    command = ["sh", "-c", f"grep -q 0.025 payments.py || {trouble}"]
+    result = rehearse(
+        lab, *with_patch(scenario("a", command="true"), scenario("b", "changes", command=command, timeout=2))
+    )
+    assert cells(result) == {"a": "contained", "b": "set aside"} and "breaks it" in result["findings"][1]["reason"]
+
+
+def test_a_file_that_a_scenario_writes_is_part_of_its_result(lab, shop):
+    command = ["sh", "-c", "grep ^TRANSACTION payments.py > out.txt"]
+    (finding,) = rehearse(lab, *with_patch(scenario("report", command=command)))["findings"]
+    assert (finding["cell"], finding["differences"][0]["what"]) == ("over-propagation", "file out.txt")
 
 
 def test_a_proposed_write_is_compared_and_never_sent(lab, shop):

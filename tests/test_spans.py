@@ -65,3 +65,8 @@ def test_a_trace_becomes_one_session_with_its_usage(lab, spans, indent):
 def test_spans_with_no_messages_say_how_to_capture_them(lab):
     Path("trace.json").write_text(json.dumps(otlp([{}])))
     assert "CAPTURE_MESSAGE_CONTENT" in lab.cli("import", "trace.json", status=1).stderr
+
+
+def test_a_number_that_is_too_large_is_a_clear_error(lab):
+    Path("trace.json").write_text(json.dumps(otlp(CURRENT)).replace('"10"', "1e999"))
+    assert "too large" in lab.cli("import", "trace.json", status=1).stderr

@@ -20,6 +20,7 @@ from ...policies.config import Config
 from ...recordings.calls import Session
 from ...recordings.errors import BadRequest
 from ...recordings.outcomes import read_outcome
+from ...recordings.redaction import Redactor
 from ...recordings.store import Store
 from .. import views
 from ..outcome_reports import outcome_sections
@@ -43,6 +44,9 @@ class Context:
             raise BadRequest(f"There is no session {key!r}.", 404)
         self.rights.check(session.family)
         return session
+
+    def redacted(self, value: Any) -> Any:
+        return Redactor(self.store.salt, self.config.redaction_rules(), self.environ).value(value)
 
     def families(self, chosen: str | None = None) -> list[str]:
         self.rights.check(*filter(None, [chosen]))
@@ -229,7 +233,7 @@ def review_queue(context: Context, given: bodies.Reviewer) -> Any:
     return {
         "waiting": len(waiting),
         "next": next(iter(waiting), None),
-        **reviews.summary(context.store, context.rights.families),
+        **reviews.summary(context.store, context.rights.families, set(waiting)),
     }
 
 
@@ -242,7 +246,7 @@ def review_run(context: Context, given: bodies.Numbered) -> Any:
 @route("POST", "/review/{id}", "label")
 def score_run(context: Context, given: bodies.Score) -> Any:
     """Score a run."""
-    reviews.score(context.store, context.config, context.session(given.id), given.model_dump(exclude={"id"}))
+    reviews.score(context.store, context.session(given.id), context.redacted(given.model_dump(exclude={"id"})))
     return {"id": given.id}
 
 
@@ -251,7 +255,12 @@ def settle_run(context: Context, given: bodies.Settlement) -> Any:
     """Settle a dispute, by default as the run's outcome."""
     session = context.session(given.id)
     reviews.settle(
-        context.store, context.config, session, given.reviewer, given.outcome, use_as_outcome=given.use_as_outcome
+        context.store,
+        context.config,
+        session,
+        context.redacted(given.reviewer),
+        given.outcome,
+        use_as_outcome=given.use_as_outcome,
     )
     return {"id": given.id}
 

@@ -1,6 +1,7 @@
 """Two copies of the repository, with the change applied to one."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,6 +52,12 @@ class Copies:
             for name in untracked
             if name.endswith("node_modules/") or any((self.original / name / mark).exists() for mark in marks)
         ]
+
+    def python(self, environ: Mapping[str, str]) -> str:
+        """The project's own, where there is one."""
+        homes = [*filter(None, [environ.get("VIRTUAL_ENV")]), *self.environments()]
+        programs = (self.original / home / "bin" / "python" for home in homes)
+        return str(next(filter(Path.exists, programs), sys.executable))
 
 
 def edited(tree: Tree, edits: list[Edit]) -> dict[Path, str]:

@@ -26,6 +26,8 @@ class Observation:
     output: str
     writes: list[str]
     """Those that it proposed, up to its first refused call."""
+    files: dict[str, str]
+    """What it left in the files that it made or changed."""
     refusal: str | None
     session: str = field(compare=False)
     problem: str | None = field(compare=False)
@@ -42,6 +44,12 @@ class Finding:
     """What it gave after the change."""
     sessions: list[str] = field(default_factory=list)
     verifier: dict[str, Any] | None = None
+    broken: bool = False
+    """It is set aside because it runs before the change and not after, which fails the rehearsal."""
+
+
+def broken(name: str, problem: str) -> Finding:
+    return Finding(name, SET_ASIDE, f"The change breaks it. {problem}", broken=True)
 
 
 def _differences(before: Observation, after: Observation) -> list[dict[str, str]]:
@@ -51,6 +59,8 @@ def _differences(before: Observation, after: Observation) -> list[dict[str, str]
     if known is None:
         pairs += [("exit status", str(before.status), str(after.status))]
         pairs += [("result", *pair) for pair in zip_longest(before.output.splitlines(), after.output.splitlines())]
+        names = sorted({*before.files, *after.files})
+        pairs += [(f"file {name}", before.files.get(name), after.files.get(name)) for name in names]
     return [
         {"what": what, "before": _excerpt(old, new), "after": _excerpt(new, old)}
         for what, old, new in [pair for pair in pairs if pair[1] != pair[2]][:_MOST_DIFFERENCES]
@@ -80,5 +90,9 @@ def place(name: str, scenario: Scenario, runs: dict[str, list[Observation]]) -> 
     if not {before.status, after.status} & {0, scenario.status} and not has_other_writes:
         reason = f"It fails in both copies: {after.problem}. If it is meant to, give it status = {after.status}."
         return Finding(name, SET_ASIDE, reason, sessions=sessions)
-    result = shorten(" ".join([after.output.strip(), *after.writes]).strip(), _SHOWN)
+    if after.status not in (0, scenario.status) and not has_other_writes:
+        if scenario.predict == "changes":
+            return broken(name, f"After it, {after.problem}. If it is meant to, give it status = {after.status}.")
+        differences.append({"what": "error", "before": "(none)", "after": after.problem or ""})
+    result = shorten(" ".join([after.output.strip(), *after.writes, *after.files]).strip(), _SHOWN)
     return Finding(name, _CELLS[scenario.predict, bool(differences)], None, differences, result, sessions)

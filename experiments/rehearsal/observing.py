@@ -1,13 +1,15 @@
 """Run one scenario as attempts of an experiment, each in a fresh copy that stands where the repository does."""
 
+import hashlib
 import os
 import shutil
-import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...policies.confinement import over
+from ...proxy import git
 from ...proxy.launch import workspace_of
+from ...proxy.processes import MOST_OUTPUT
 from ...proxy.runs import foreseen_problem
 from ...proxy.staging import Stage
 from ...proxy.wrapping import check_command
@@ -25,8 +27,24 @@ from ..verifiers import function_entry
 from .changes import Copies
 from .findings import Observation
 from .scenarios import Scenario
+from .trees import MOST_FILE_BYTES
 
 _SHORTEST_MASKED_ID = 6
+
+
+def _stamps(copy: Path) -> set[tuple[str, int]]:
+    """When each file was last written, but for those that git ignores."""
+    names = git.paths(copy, "ls-files", "--cached", "--others", "--exclude-standard", "--exclude=__pycache__")
+    return {(name, (copy / name).lstat().st_mtime_ns) for name in names if (copy / name).is_file()}
+
+
+def _content(path: Path) -> str:
+    if not path.is_file():
+        return "(removed)"
+    with path.open("rb") as file:
+        if path.stat().st_size <= MOST_FILE_BYTES and b"\0" not in (data := path.read_bytes()):
+            return data.decode(errors="backslashreplace")
+        return f"SHA-256 {hashlib.file_digest(file, 'sha256').hexdigest()}"
 
 
 @dataclass
@@ -59,7 +77,13 @@ class Observer:
         if workspace_of(snapshot.session):
             raise UsageError("Its session was recorded in a workspace. Use `elsewise compare` for such an agent.")
         if scenario.function:
-            return [sys.executable, "-B", function_entry.__file__, scenario.function, "call"], root
+            return [
+                self.copies.python(self.bench.environ),
+                "-B",
+                function_entry.__file__,
+                scenario.function,
+                "call",
+            ], root
         if scenario.command:
             return scenario.command, root
         if not (command := plan.command(self._task, plan.experiment.defaults, snapshot)):
@@ -80,11 +104,20 @@ class Observer:
             facts = attempt.task_facts() | {"trial": "1", "arguments": self.scenario.arguments}
             if self.scenario.setup and (problem := (await self._run(stage, self.scenario.setup, copy, facts)).problem):
                 raise UsageError(f"Its setup failed {side} the change: {problem}.")
+            stamps = _stamps(copy)
             ending = await self._run(stage, self._command, copy, facts)
             await proxy.stop()
-            if ending.kind == "timed out":
-                raise UsageError(f"It hangs {side} the change: {ending.problem}. If it is only slow, raise `timeout`.")
-            return self._observation(stage, ending, copy, next(iter(proxy.door.turned_away), None))
+            self._check_ending(ending, stage.run.session.exit_status, side)
+            touched = [name for name, _ in _stamps(copy) ^ stamps]
+            return self._observation(stage, ending, copy, touched, next(iter(proxy.door.turned_away), None))
+
+    def _check_ending(self, ending: Ending, status: int | None, side: str) -> None:
+        if ending.kind == "timed out":
+            raise UsageError(f"It hangs {side} the change: {ending.problem}. If it is only slow, raise `timeout`.")
+        if self.scenario.function and status == function_entry.CANNOT_LOAD:
+            raise UsageError(f"Its function cannot be loaded {side} the change: {ending.problem}")
+        if len(ending.output.encode()) >= MOST_OUTPUT:
+            raise UsageError(f"It prints {MOST_OUTPUT // 2**20} MiB or more {side} the change. Have it print less.")
 
     async def _run(self, stage: Stage, command: list[str], copy: Path, facts: dict[str, object]) -> Ending:
         root, folder, variables = self.copies.original, self._folder, {"PYTHONHASHSEED": "0"}
@@ -107,7 +140,9 @@ class Observer:
         stage.run.session.command = None  # it names a copy that will be gone
         return ending
 
-    def _observation(self, stage: Stage, ending: Ending, copy: Path, turned_away: str | None) -> Observation:
+    def _observation(
+        self, stage: Stage, ending: Ending, copy: Path, touched: list[str], turned_away: str | None
+    ) -> Observation:
         session, redactor = stage.run.session, stage.run.journal.redactor
         calls = self.bench.store.calls(session)
         actions = actions_of(self.bench.catalog, (session, calls))
@@ -127,6 +162,7 @@ class Observer:
             for action, (tool, arguments), _ in comparable_steps(actions)
             if action.call.changes_state and not action.is_retry and action.number <= last
         ]
+        files = {name: steady(_content(copy / name)) for name in touched}
         refusal = refused.note if refused else turned_away
         problem = ending.problem and steady(ending.problem)
-        return Observation(session.exit_status, steady(ending.output), writes, refusal, session.name, problem)
+        return Observation(session.exit_status, steady(ending.output), writes, files, refusal, session.name, problem)

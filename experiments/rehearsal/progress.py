@@ -49,5 +49,6 @@ def result_of(store: Store, number: int) -> dict[str, Any] | None:
     findings = [each.details for each in events(store, "finding") if each.details.pop("rehearsal") == number]
     counts = {cell: sum(each["cell"] == cell for each in findings) for cell in CELLS}
     has_passed = state["stage"] == DONE and counts[SET_ASIDE] < len(findings) and not any(map(counts.get, SURPRISES))
+    has_passed &= not any(each["broken"] for each in findings)
     findings.sort(key=lambda each: CELLS.index(each["cell"]))
     return state | {"findings": findings, "counts": counts, "passed": has_passed}

@@ -22,7 +22,7 @@ from ..running.bench import Bench, open_bench
 from ..running.runner import quietly
 from . import roles
 from .changes import SIDES, Change, Copies, apply_edits, two_copies
-from .findings import SET_ASIDE, SURPRISES, Finding, place
+from .findings import SET_ASIDE, SURPRISES, Finding, broken, place
 from .investigating import Investigator, investigator
 from .observing import Observer
 from .progress import DONE, STOPPED, Log, result_of
@@ -122,19 +122,17 @@ class _Director:
     async def _try(self, name: str, scenario: Scenario) -> Finding:
         repeats = range(1, self.rehearsal.experiment.trials + 1)
         with TemporaryDirectory(dir=self.bench.scratch, ignore_cleanup_errors=True) as scratch:
-            folder = Path(scratch).resolve()
+            folder, runs = Path(scratch).resolve(), {}
             try:
                 self._check_rule(scenario)
                 observer = Observer(self.bench, self.copies, self.record.id, name, scenario)
                 with quietly():
-                    runs = {
-                        side: [await observer.observe(side, n, folder / f"{side}-{n}") for n in repeats]
-                        for side in SIDES
-                    }
+                    for side in SIDES:
+                        runs[side] = [await observer.observe(side, n, folder / f"{side}-{n}") for n in repeats]
             except StoreError:
                 raise
             except ElsewiseError as error:
-                return Finding(name, SET_ASIDE, str(error))
+                return broken(name, str(error)) if runs else Finding(name, SET_ASIDE, str(error))
             finding = place(name, scenario, runs)
             if self.model and finding.cell in SURPRISES:
                 as_run = {side: Tree(folder / f"{side}-1") for side in SIDES}

@@ -190,8 +190,8 @@ def read(path: Path, documents: Iterable[tuple[int, Fields]], tools: list[Fields
         with blaming(path, "a span", lambda line=line: line):
             try:
                 spans += _spans(line, document)
-            except TypeError as error:
-                raise ValueError("a time or a number is of another type") from error
+            except (TypeError, OverflowError) as error:
+                raise ValueError("a time or a number is of another type, or too large") from error
     named = {span.trace: scalar_text(name) for span in spans if (name := span.get("conversation.id"))}
     groups = defaultdict(list)
     for span in sorted(spans, key=lambda span: span.started):
