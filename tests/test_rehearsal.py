@@ -251,3 +251,9 @@ def test_a_verifier_with_invented_evidence_refutes_nothing(lab, shop):
     script_the_model(lab, "Seen.", IMPACT, "Seen.", {"scenarios": [DRAFT]}, "Seen.", invented, invented)
     (finding,) = rehearse(lab, *PATCH[:2])["findings"]
     assert (finding["cell"], finding["verifier"]["refuted"]) == ("under-propagation", None)
+
+
+def test_scenarios_from_a_file_run_even_if_the_model_cannot_map_the_impact(lab, shop):
+    script_the_model(lab, *[asks("read_file", {"path": "/home/a.py"})] * 3, "no", "no")
+    result = rehearse(lab, *with_patch(scenario("any", command="true")), status=0)
+    assert cells(result) == {"any": "contained"} and "cannot be used" in result["problem"]

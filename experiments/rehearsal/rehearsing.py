@@ -102,7 +102,14 @@ class _Director:
             return sentence
         self._begin("Mapping the change's impact")
         if self.rehearsal.has_code_change:
-            impact = await roles.impact_of_diff(self.model, self.copies)
+            try:
+                impact = await roles.impact_of_diff(self.model, self.copies)
+            except ElsewiseError as error:
+                if not (sentence or self.rehearsal.script.scenarios):
+                    raise
+                log.warning("%s", error)  # nothing that follows needs it
+                self.record.note(problem=str(error))
+                return sentence
         else:
             impact = await roles.impact_of_sentence(self.model, self.copies.before, sentence)
             apply_edits(self.copies.after, impact.edits)
