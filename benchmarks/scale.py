@@ -194,7 +194,9 @@ def pages() -> None:
             seconds = []
             for _ in range(5):
                 page.reload()
-                drawn = page.wait_for_function("document.querySelector('main :is(td, article)') && performance.now()")
+                drawn = page.wait_for_function(
+                    "() => document.querySelector('main :is(td, article)') && performance.now()"
+                )
                 seconds.append(drawn.json_value() / 1000)
             rig.report(f"a page with {name}: seconds", median(seconds), "< 1", median(seconds) < 1)
 
