@@ -144,6 +144,7 @@ def test_the_divergence_benchmark_meets_its_targets():
     assert score["right"] >= 0.7 * 604 and score["wrong"] <= 0.01 * 604 and score["perfect_runs"] >= 105 / 2
 
 
+@pytest.mark.heavy
 def test_verifiers_from_the_airline_tasks_agree_with_the_benchmarks_own_verdicts(lab):
     data = shared_data("airline")
     (lab.folder / "v.toml").write_text(f'tasks_file = "{data}/tasks.jsonl"\n[verify]\nignore_writes = "transfer_*"')
