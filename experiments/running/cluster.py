@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import os
+import sys
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -164,6 +165,7 @@ async def connected(bench: Bench, address: str) -> AsyncIterator[Cluster]:
     except (OSError, ValueError) as error:
         raise UsageError(f"No Ray cluster answers at {address}: {error}") from None
     try:
-        yield Cluster(bench, ray)
+        with redirect_stdout(sys.stderr):  # Ray prints a worker's death, which must not spoil a result
+            yield Cluster(bench, ray)
     finally:
         ray.shutdown()
