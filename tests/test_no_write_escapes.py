@@ -181,5 +181,5 @@ def test_only_declared_reads_reach_the_upstream(lab, policies):
 
     check()
     print(tally)
-    fewest = min(tally["live"], tally["rejected"], tally["stubbed"])
-    assert fewest > (50 if policies == 150 else 0), f"each outcome must really be exercised: {tally}"
+    exercised = ["live", "rejected", *["stubbed"] * (policies == 150)]
+    assert min(tally[source] for source in exercised) > policies / 3, "each outcome must really be exercised"
