@@ -135,7 +135,7 @@ for attempt in (lambda: open(".venv/pyvenv.cfg", "w"), lambda: urllib.request.ur
 print(open(".venv/pyvenv.cfg").read())
 """
     result = rehearse(lab, *with_patch(scenario("rough", command=python(code))), status=0, confine=True)
-    assert (result["findings"][0]["result"], lab.upstream.connections) == ("installed", 0)
+    assert (result["findings"][0]["result"], lab.upstream.connections) == ("installed payments.py", 0)
 
 
 def test_with_no_confinement_to_be_had_it_stops(lab, shop, monkeypatch):
