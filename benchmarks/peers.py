@@ -10,7 +10,7 @@ import sqlite3
 import subprocess
 import sys
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import chdir, closing
 from pathlib import Path
 from statistics import median
@@ -109,19 +109,32 @@ def replay(upstream: int) -> None:
         )
 
 
+def added_latencies(direct: tuple[int, str], proxies: dict[str, tuple[int, str]]) -> dict[str, float]:
+    """The median seconds that each proxy adds to a call. They take short turns, since the machine's speed drifts."""
+    times = defaultdict(list)
+    for first in range(0, len(BODIES), 50):
+        for name, place in {"direct": direct, **proxies}.items():
+            times[name] += rig.check(*place, BODIES[first : first + 50])
+    return {name: median(times[name]) - median(times["direct"]) for name in proxies}
+
+
 def record(upstream: int) -> None:
     rates, added = defaultdict(list), defaultdict(list)
     for number in range(ROUNDS):
-        direct = median(rig.check(upstream, THEIRS, BODIES))
-        with rig.elsewise("record", "--store", f"{number}.db") as (port, _):
-            added["ours"].append(median(rig.check(port, OURS, BODIES)) - direct)
-            rate, count = load(port, OURS)
+        with (
+            rig.elsewise("record", "--store", f"{number}.db") as (our_port, _),
+            rig.server(their_port := rig.free_port(), *mitmdump(their_port, upstream, "-w", "more-flows")),
+        ):
+            proxies = {"ours": (our_port, OURS), "theirs": (their_port, THEIRS)}
+            for name, seconds in added_latencies((upstream, THEIRS), proxies).items():
+                added[name].append(seconds)
+            sent = Counter(dict.fromkeys(proxies, len(BODIES)))
+            for name in [*proxies] * ROUNDS:
+                rate, count = load(*proxies[name])
+                rates[name].append(rate)
+                sent[name] += count
             with closing(sqlite3.connect(f"{number}.db")) as store:
-                assert store.execute("SELECT count(*) FROM calls").fetchone()[0] >= count + len(BODIES)
-            rates["ours"].append(rate)
-        with rig.server(port := rig.free_port(), *mitmdump(port, upstream, "-w", "more-flows")):
-            added["theirs"].append(median(rig.check(port, THEIRS, BODIES)) - direct)
-            rates["theirs"].append(load(port, THEIRS)[0])
+                assert store.execute("SELECT count(*) FROM calls").fetchone()[0] >= sent["ours"]
     ours, theirs = map(median, rates.values())
     rig.report("record, times mitmdump's rate", ours / theirs, ">= 3.5", ours >= 3.5 * theirs, ours=ours, theirs=theirs)
     ours, theirs = (1000 * median(each) for each in added.values())

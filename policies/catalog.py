@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -48,6 +49,11 @@ def _under(upstream: Upstream, operation: Operation, first_masks: tuple[Mask, ..
         failure=operation.failure or upstream.failure,
         **changes,
     )
+
+
+@cache
+def _pure_model_call(dialect: Dialect) -> Operation:
+    return Operation("model", "pure", True, "it is a model call", dialect=dialect)
 
 
 def _kind(seen: dict[str, Any]) -> Kind:
@@ -124,7 +130,7 @@ class Catalog:
         if request.upstream == TOOLS:
             return self.named(request.tool_name or "", own_effect=header(request.headers, EFFECT_HEADER))
         if request.upstream == TRANSCRIPT:
-            return Operation("model", "pure", True, "it is a model call", dialect=CHAT, result_masks=self._result_masks)
+            return replace(_pure_model_call(CHAT), result_masks=self._result_masks)
         upstream = self.upstreams.get(request.upstream) or Upstream()
         operation = self._judge(Readings(request), upstream)
         if operation.dialect is None:
@@ -266,4 +272,4 @@ class Catalog:
         if hosted := self.hosted_writes(request, dialect):
             reason = f"it lets the provider act through {', '.join(hosted)}, which no policy declares a read"
             return Operation("model", "write", True, reason, dialect=dialect)
-        return Operation("model", "pure", True, "it is a model call", dialect=dialect)
+        return _pure_model_call(dialect)

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from contextlib import AsyncExitStack, ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -189,7 +189,7 @@ class Egress:
     async def aclose(self) -> None:
         await self._connector.close()
 
-    async def send(self, permit: Permit, cleanup: ExitStack | AsyncExitStack) -> LiveReply:
+    async def send(self, permit: Permit, cleanup: ExitStack) -> LiveReply:
         """Send a request once, and return its reply, which can be read until `cleanup` is unwound. Raises NoReply."""
         request, upstream = permit.request, permit.upstream
         route = self._route(upstream.url or "", upstream.ca_file)

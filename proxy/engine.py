@@ -245,7 +245,7 @@ class Engine:
                 run.last_used = exchange.call.ended
                 self.tally.count(exchange.call)
                 if exchange.resources:
-                    await exchange.resources.aclose()
+                    exchange.resources.close()
 
     async def _deliver(self, exchange: Exchange, delivery: Delivery) -> None:
         try:

@@ -1,7 +1,7 @@
 """The seam between the doors, the engine and the sources."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -100,7 +100,7 @@ class Exchange:
     decision: Decision
     address: ProxyAddress
     runner: Runner | None
-    resources: AsyncExitStack | None = None
+    resources: ExitStack | None = None
     objection: Refusal | None = None
     """Why no source may be asked: the request could not be rewritten, or the run has been stopped."""
     hold: Hold | None = None
@@ -112,9 +112,9 @@ class Exchange:
     was_sent: bool = False
 
     @property
-    def cleanup(self) -> AsyncExitStack:
+    def cleanup(self) -> ExitStack:
         """A stack that is unwound when the call has ended. It is made on first use, since most calls need none."""
-        self.resources = self.resources or AsyncExitStack()
+        self.resources = self.resources or ExitStack()
         return self.resources
 
 

@@ -24,7 +24,8 @@ class Tally:
         totals[0] += 1
         totals[1] += call.ended - call.started
         if call.usage and call.source == "live":
-            self.tokens.update(input=call.usage.input, output=call.usage.output)
+            self.tokens["input"] += call.usage.input
+            self.tokens["output"] += call.usage.output
 
 
 class _Collector:

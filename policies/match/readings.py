@@ -20,7 +20,7 @@ from .graphql import GraphQLOperation, selected
 _PLAIN_PATH = re.compile(r"(?:/[\w~@:,+=$-]+(?:\.[\w~@:,+=$-]+)*)*+/?", re.ASCII)
 _DOT_SEGMENT = re.compile(r"(?:^|/)\.\.?(?:/|$)")
 _PATH_OVERRIDES = ("x-original-url", "x-original-uri", "x-rewrite-url")
-_OVERRIDE_FIELDS = ("_method", ".method", "$httpMethod")  # PHP reads the first two alike; the last is Google's
+_OVERRIDE_FIELDS = ("_method", ".method", "$httpmethod")  # PHP reads the first two alike; the last is Google's
 _MUTATION = re.compile(r"\bmutation\b")
 _MOST_PATHS = 64
 _PATH_HABITS = (
@@ -79,6 +79,33 @@ def _graphql_in(trees: list[Any]) -> list[GraphQLOperation | None]:
     return [operation for text in texts for operation in selected(text, found("operationName")) or [None]]
 
 
+def _header_values(request: Request) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, value in request.headers:
+        found.setdefault(name.lower().replace("_", "-"), []).append(value)
+    return found
+
+
+def _field_trees(request: Request) -> list[Any]:
+    """Return the request's fields: the body first, then each other way that they can be read."""
+    trees = [request.content.value, request.query_fields]
+    texts = [request.query]
+    if "x-www-form-urlencoded" in header(request.headers, "content-type").lower():
+        texts.append(request.body.decode(errors="surrogateescape"))
+        if request.content.format != "form":
+            trees.append(parse_form(texts[1]))
+    # Some servers also split at semicolons. Only the extra fields are added, not the cut-off values.
+    extra = [piece for text in texts if ";" in text for pair in text.split("&") for piece in pair.split(";")[1:]]
+    return [*trees, parse_form("&".join(extra))] if extra else trees
+
+
+def _top_names(trees: list[Any]) -> set[str] | None:
+    """Return the case-folded names of the top-level fields. None for a batch, whose items each have their own."""
+    if isinstance(trees[0], list):
+        return None
+    return {_fold(name) for tree in trees if isinstance(tree, dict) for name in tree}
+
+
 class Readings:
     """The paths, methods and fields that different servers could see in one request."""
 
@@ -86,6 +113,11 @@ class Readings:
         self.request = request
         self._raw_paths = _path_readings(request.path or "/")
         self.paths = {decoded_path(path) or "/" for path in self._raw_paths}
+        self._headers = _header_values(request)
+        self._trees = _field_trees(request)
+        self._top_names = _top_names(self._trees)
+        self.overrides = self._overrides()
+        self.methods = {request.method.upper(), *self.overrides}
 
     def stated(self, place: str, path: Path) -> list[str | None]:
         """Return a field's values, read exactly where and as a rule spells it."""
@@ -104,17 +136,6 @@ class Readings:
         return [value for tree in self._trees for value in _lookup(tree, path, loosely=True) if value is not None]
 
     @cached_property
-    def overrides(self) -> set[str]:
-        names = (name for name in METHOD_OVERRIDES if name in self._headers)
-        values = [value for name in names for value in self.possible("header", (name,))]
-        values += [value for name in _OVERRIDE_FIELDS for value in self.possible("query", (name,))]
-        return {value.strip().upper() for value in values if value.strip()}
-
-    @cached_property
-    def methods(self) -> set[str]:
-        return {self.request.method.upper(), *self.overrides}
-
-    @cached_property
     def graphql(self) -> list[GraphQLOperation | None]:
         """The request's GraphQL operations. None stands for an unreadable document, or a batch's item with none."""
         body, *elsewhere = self._trees
@@ -122,7 +143,7 @@ class Readings:
             return _graphql_in(self._trees)
         return [operation for item in body for operation in _graphql_in([item]) or [None]] + _graphql_in(elsewhere)
 
-    @cached_property
+    @property
     def doubt(self) -> str | None:
         """Why no rule can vouch for this request, if so."""
         request = self.request
@@ -151,31 +172,12 @@ class Readings:
             return False
         return any(operation is None or operation.type == "mutation" for operation in self.graphql)
 
-    @cached_property
-    def _headers(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for name, value in self.request.headers:
-            found.setdefault(name.lower().replace("_", "-"), []).append(value)
-        return found
-
-    @cached_property
-    def _top_names(self) -> set[str] | None:
-        """The case-folded names of the top-level fields. None for a batch, whose items each have their own."""
-        trees = self._trees
-        if isinstance(trees[0], list):
-            return None
-        return {_fold(name) for tree in trees if isinstance(tree, dict) for name in tree}
-
-    @cached_property
-    def _trees(self) -> list[Any]:
-        """The request's fields: the body first, then each other way that they can be read."""
-        request = self.request
-        texts = [request.query]
-        if "x-www-form-urlencoded" in header(request.headers, "content-type").lower():
-            texts.append(request.body.decode(errors="surrogateescape"))
-        trees = [request.content.value, request.query_fields]
-        if request.content.format != "form":
-            trees += map(parse_form, texts[1:])
-        # Some servers also split at semicolons. Only the extra fields are added, not the cut-off values.
-        extra = [piece for text in texts for pair in text.split("&") for piece in pair.split(";")[1:]]
-        return [*trees, parse_form("&".join(extra))] if extra else trees
+    def _overrides(self) -> set[str]:
+        """Return the methods that a header or a field asks the server to use in place of the request's own."""
+        values = []
+        for name in self._headers.keys() & METHOD_OVERRIDES:
+            values += self.possible("header", (name,))
+        if self._top_names is None or not self._top_names.isdisjoint(_OVERRIDE_FIELDS):
+            for name in _OVERRIDE_FIELDS:
+                values += self.possible("query", (name,))
+        return {value.strip().upper() for value in values if value.strip()}

@@ -64,6 +64,11 @@ class Journal:
         self._note_upstream(call.request)
         return call
 
+    def prepare(self, call: Call) -> None:
+        """Begin to store a call while its upstream is working, so that the reply waits less."""
+        if self.is_kept:
+            self.store.prepare_call(self.session, call)
+
     def settle_tool_calls(self, request: Request, operation: Operation, now: float) -> list[Settled]:
         """Take in the tool results in a redacted model request. Returns the tools that ran inside the agent."""
         if not self._tool_calls or operation.kind != "model" or operation.dialect is None:

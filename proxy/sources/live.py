@@ -1,5 +1,6 @@
 """The sources `live` and `sandbox`: the real upstream, or its replica."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from ...emulator.errors import NoAnswer
@@ -80,6 +81,8 @@ class Live:
         exchange.was_sent = True
         if exchange.runner:
             return Answer("live", await exchange.runner())
+        if exchange.run.under_way == 1:  # another call could be stored first, and the work would be lost
+            asyncio.get_running_loop().call_soon(exchange.run.journal.prepare, call)
         try:
             live = await self._egress.send(permit, exchange.cleanup)
         except NoReply as error:

@@ -54,6 +54,8 @@ def usage_in_metrics(events: list[Document]) -> Usage | None:
 
 def usage_in_headers(headers: Headers) -> Usage | None:
     """Read the counts that the invoke route puts in the headers of any model's whole reply."""
+    if not any(name.lower().startswith("x-amzn-bedrock-") for name, _ in headers):
+        return None
     fresh, output, cache_read, cache_write = (
         as_count(json_or(header(headers, f"x-amzn-bedrock-{kind}-token-count")))
         for kind in ("input", "output", "cache-read-input", "cache-write-input")

@@ -15,7 +15,6 @@ import orjson
 from ..errors import BadRequest
 
 MAX_DEPTH = 128
-_LONGEST_WALKED = 2 * MAX_DEPTH
 
 _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _BRACKETED = re.compile(r"[^\[\]]+(?:\[[^\[\]]*\])+")
@@ -63,8 +62,9 @@ def _parse_plain(data: bytes) -> Any:
         return None
     try:
         value = nested = orjson.loads(data)
-        for _ in range(255 - MAX_DEPTH):
-            nested = [nested]
+        if _count(b"{", data) + _count(b"[", data) > MAX_DEPTH:
+            for _ in range(255 - MAX_DEPTH):
+                nested = [nested]
         again = orjson.dumps(nested)
         if _count(b":", again) != _count(b":", data):
             return None
@@ -78,13 +78,17 @@ def _count(character: bytes, data: bytes) -> int:
     return len(data) - len(data.replace(character, b""))  # on text, four times as quick as `count`
 
 
-def parse_json(data: bytes | str, max_depth: int = MAX_DEPTH) -> Content:
+def parse_json(data: bytes | str) -> Content:
     """Parse JSON, and note whether it repeats a key.
 
     Raises ValueError for what is not JSON, and BadRequest for absurd nesting.
     """
-    if len(data) > _LONGEST_WALKED and isinstance(data, bytes) and (plain := _parse_plain(data)) is not None:
-        return Content("json", plain)
+    plain = _parse_plain(data if isinstance(data, bytes) else data.encode(errors="surrogatepass"))
+    return _parse_exactly(data) if plain is None else Content("json", plain)
+
+
+def _parse_exactly(data: bytes | str) -> Content:
+    """Parse JSON with the standard parser, which keeps integers beyond 64 bits exact and shows repeated keys."""
     repeats_keys = False
 
     def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -93,13 +97,11 @@ def parse_json(data: bytes | str, max_depth: int = MAX_DEPTH) -> Content:
         repeats_keys |= len(fields) != len(pairs)
         return fields
 
-    # The standard parser keeps integers beyond 64 bits exact and shows repeated keys.
     try:
         value = json.loads(data, object_pairs_hook=to_object, parse_constant=_NotANumber)
     except RecursionError:
-        raise _too_deep(max_depth) from None
-    if len(data) > 2 * max_depth:
-        check_depth(value, max_depth)
+        raise _too_deep(MAX_DEPTH) from None
+    check_depth(value)
     return Content("json", value, repeats_keys)
 
 

@@ -234,5 +234,5 @@ class MessageCache(Generic[T]):
         message.__dict__[self._attribute] = value
         return value
 
-    def drop(self, message: Request | Reply) -> None:
-        message.__dict__.pop(self._attribute, None)
+    def drop(self, message: Request | Reply) -> T | None:
+        return message.__dict__.pop(self._attribute, None)

@@ -115,6 +115,16 @@ class _Last(NamedTuple):
     depth: int
 
 
+_NO_LAST = _Last(0, b"", 0)
+
+
+class Prepacked(NamedTuple):
+    """A body that was packed ahead of its storing. It serves only while `base` is still its lane's latest."""
+
+    base: _Last
+    packing: tuple[bool, int, int, bool, bytes]
+
+
 def body_column(data: bytes) -> str | bytes:
     """Return a body as text where it is text, so that it reads well in other tools."""
     try:
@@ -139,7 +149,11 @@ class StoredBodies:
         self._lanes = {}
         self._size = 0
 
-    def put(self, session_id: int | None, lane: Hashable, body: bytes) -> int | None:
+    def prepack(self, session_id: int | None, lane: Hashable, body: bytes) -> Prepacked:
+        last = self._lanes.get((session_id, lane), _NO_LAST)
+        return Prepacked(last, pack(body, last.body, last.depth))
+
+    def put(self, session_id: int | None, lane: Hashable, body: bytes, ready: Prepacked | None = None) -> int | None:
         """Store a body, and return its id.
 
         A lane is a series of bodies that are likely to be alike. An empty body has no row.
@@ -147,10 +161,11 @@ class StoredBodies:
         if not body:
             return None
         key = session_id, lane
-        last = self._lanes.get(key) or _Last(0, b"", 0)
+        last = self._lanes.get(key, _NO_LAST)
         if body == last.body:
             return last.id
-        has_base, head, tail, is_compressed, data = pack(body, last.body, last.depth)
+        packing = ready.packing if ready and ready.base is last else pack(body, last.body, last.depth)
+        has_base, head, tail, is_compressed, data = packing
         row = (
             session_id,
             last.id if has_base else None,

@@ -9,7 +9,7 @@ from ..calls import Call, Session
 from ..http.messages import Chunk, MessageCache, Reply
 from ..redaction.vault import searcher_for
 from .bodies import StoredBodies, body_column, column_body
-from .rows import BODY_COLUMNS, CALL_COLUMNS, call_row, forget_stored, row_call, storable
+from .rows import BODY_COLUMNS, CALL_COLUMNS, call_row, forget_stored, prepack_request, row_call, storable
 
 _INSERT = f"INSERT INTO calls (id, session_id, {', '.join(CALL_COLUMNS)}) VALUES (?, ?{', ?' * len(CALL_COLUMNS)})"
 _UPDATE = f"UPDATE calls SET {', '.join(f'{column} = ?' for column in CALL_COLUMNS)} WHERE id = ?"
@@ -43,6 +43,10 @@ class StoredCalls:
         """Tell every process that bodies have been deleted."""
         self._db.execute("UPDATE settings SET value = value + 1 WHERE name = 'era'")
         self._check_era()
+
+    def prepare(self, session: Session, call: Call) -> None:
+        """Do the part of a call's storing that needs neither its reply nor a transaction."""
+        prepack_request(call, session, self._bodies)
 
     def write(self, queued: list[Queued]) -> None:
         """Insert the calls that are new, and bring the others up to date."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..calls import Call, Session, Setup, Usage
 from ..http.bodies import json_bytes
 from ..http.messages import Chunk, Headers, MessageCache, Reply, Request, StoredRequest
-from .bodies import Packed, StoredBodies
+from .bodies import Packed, Prepacked, StoredBodies
 
 _SESSION_JSON = ("trial", "tags", "command", "doors", "outcome", "tools", "last_turns", "upstreams", "callers")
 CALL_FIELDS = [field.name for field in fields(Call) if field.name not in ("request", "reply", "usage", "id")]
@@ -42,6 +42,7 @@ class _Stored(NamedTuple):
 
 
 _STORED = MessageCache[_Stored]("stored")
+_PREPACKED = MessageCache[Prepacked]("prepacked")
 
 
 def share_stored(recorded: Request, equal: Request) -> None:
@@ -74,19 +75,27 @@ def row_session(row: Row | dict[str, Any]) -> Session:
     return Session(**values | {name: json.loads(values[name]) for name in _SESSION_JSON if values[name] is not None})
 
 
+def _lane(call: Call, part: str) -> tuple[str, str, str]:
+    return call.kind, call.request.upstream, part
+
+
+def prepack_request(call: Call, session: Session, bodies: StoredBodies) -> None:
+    """Pack a request's body now, so that storing its call takes less time."""
+    if _STORED.get(call.request) is None:
+        _PREPACKED.put(call.request, bodies.prepack(session.id, _lane(call, "request"), call.request.body))
+
+
 def _request_row(call: Call, session_id: int | None, bodies: StoredBodies) -> tuple[Any, ...]:
     request = call.request
-    lane = (call.kind, call.request.upstream)
-    headers = bodies.put(session_id, (lane, "request headers"), _headers_json(tuple(request.headers)))
-    body = bodies.put(session_id, (lane, "request"), request.body)
+    headers = bodies.put(session_id, _lane(call, "request headers"), _headers_json(tuple(request.headers)))
+    body = bodies.put(session_id, _lane(call, "request"), request.body, _PREPACKED.drop(request))
     return request.upstream, request.method, storable(request.path), storable(request.query), headers, body
 
 
 def _reply_row(call: Call, reply: Reply, session_id: int | None, bodies: StoredBodies) -> tuple[Any, ...]:
-    lane = call.kind, call.request.upstream
-    headers = bodies.put(session_id, (lane, "reply headers"), _headers_json(tuple(reply.headers)))
-    timing = b"".join(_CHUNK.pack(len(data), at) for at, data in reply.chunks)
-    return reply.status, reply.streamed, headers, bodies.put(session_id, (lane, "reply"), reply.body), timing
+    headers = bodies.put(session_id, _lane(call, "reply headers"), _headers_json(tuple(reply.headers)))
+    timing = b"".join([_CHUNK.pack(len(data), at) for at, data in reply.chunks])
+    return reply.status, reply.streamed, headers, bodies.put(session_id, _lane(call, "reply"), reply.body), timing
 
 
 def call_row(call: Call, session: Session, bodies: StoredBodies, era: object) -> tuple[Any, ...]:

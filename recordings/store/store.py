@@ -220,6 +220,10 @@ class Store:
         """Queue a session to be inserted, or brought up to date."""
         self._queue.sessions[id(session)] = session
 
+    def prepare_call(self, session: Session, call: Call) -> None:
+        """Pack the request of a call that will be queued when its reply has come."""
+        self._calls_table.prepare(session, call)
+
     def queue_call(self, session: Session, call: Call) -> None:
         """Queue a call to be inserted, or brought up to date."""
         self._queue.calls[call] = session, call, False

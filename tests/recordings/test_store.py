@@ -7,6 +7,8 @@ from contextlib import closing
 
 import pytest
 import sqlite_utils
+from elsewise.recordings.calls import Call, Session
+from elsewise.recordings.http.messages import Request
 from elsewise.recordings.store import connection
 from elsewise.recordings.store.store import Store
 
@@ -106,3 +108,24 @@ def test_rm_wipes_the_data_and_removes_all_or_none(lab):
     with Store(lab.folder / "elsewise.db"):  # another process has it open, so the log outlives the command
         lab.cli("rm", "s1")
         assert b"private to s1" not in lab.stored_bytes() and b"private to s2" in lab.stored_bytes()
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "another call", "a removal"])
+def test_a_request_that_was_packed_ahead_reads_back_whole(tmp_path, meanwhile):
+    def call(text):
+        return Call(Request("api", "POST", "/", body=f"{'the same start, ' * 20}{text * 50}".encode()))
+
+    with Store(tmp_path / "store.db") as store:
+        kept, removed = Session("kept", "record"), Session("removed", "record")
+        store.add_session(kept)
+        store.add_session(removed)
+        calls = [call("first "), call("first, and then more ")]
+        store.save_calls(kept, calls[:1])
+        store.prepare_call(kept, calls[-1])
+        if meanwhile == "another call":
+            calls.insert(1, call("quite unlike "))
+            store.save_calls(kept, calls[1:2])
+        elif meanwhile == "a removal":
+            store.delete(removed, [kept])
+        store.save_calls(kept, calls[-1:])
+        assert [each.request.body for each in store.calls(kept)] == [each.request.body for each in calls]

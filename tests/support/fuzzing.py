@@ -56,14 +56,14 @@ def shortcuts(data):
     from elsewise.recordings.redaction.redactor import Redactor
     from elsewise.recordings.store.bodies import Packed, pack
 
-    def parsed(padding):
+    def parsed(parse):
         try:
-            content = bodies.parse_json(data + padding)
+            content = parse(data)
         except (ValueError, BadRequest):
             return None
         return json.dumps(content.value), content.repeats_keys
 
-    assert b"\0" in data or data[:1] in b"\xfe\xff" or parsed(b"") == parsed(b" " * 300)
+    assert parsed(bodies.parse_json) == parsed(bodies._parse_exactly)
     for rules in (RedactionRules(), RedactionRules(names=frozenset({"card[number]"}))):
         text = data.decode(errors="surrogateescape")
         redactor = Redactor("salt", rules)
