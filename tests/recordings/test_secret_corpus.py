@@ -4,11 +4,12 @@ import base64
 import json
 import random
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 from aiohttp import web
-from elsewise.recordings.redaction import scan
+from elsewise.recordings.redaction import hints, scan
 from elsewise.recordings.redaction.credentials import HIDDEN_PREFIX, PLACEHOLDER, RedactionRules
 from elsewise.recordings.redaction.redactor import Redactor
 from elsewise.recordings.store.calls import StoredCalls
@@ -190,7 +191,7 @@ def test_a_new_cookie_in_each_reply_does_not_have_each_call_read_them_all(lab, m
 def test_an_image_is_looked_at_closely_in_few_places():
     image = base64.b64encode(random.Random(0).randbytes(2**20))
     body = b'{"image": "%b", "password": "%b"}' % (image, RANDOM.encode())
-    assert len(scan._hints(body, frozenset())) < 100
+    assert len(hints.hints_in(body, frozenset())) < 100
     assert [each.value for each in scan.candidates(body, RedactionRules())] == [RANDOM]
 
 
@@ -222,3 +223,11 @@ def test_export_warns_of_forms_that_are_not_redacted(lab, text):
 
 def test_names_within_names_are_read_only_so_deep():
     assert sum(each.end - each.start for each in scan.candidates(b"?token=" * 1000, RedactionRules())) < 6 * 7000
+
+
+def test_threads_that_search_at_once_each_find_their_own_hints():
+    def search(number):
+        return [start for _, start, _ in hints.hints_in(b"x" * 50_000 * number + b" TOKEN=", frozenset())]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(search, range(40))) == [[50_000 * number + 1] for number in range(40)]
