@@ -9,7 +9,7 @@ from ..policies.catalog import Catalog
 from ..recordings.calls import Call
 from ..recordings.conversations.steps import Conversation, Step, dialect_of
 from ..recordings.http.bodies import json_bytes
-from ..recordings.matching.keys import conversation_key
+from ..recordings.matching.keys import counted_turns
 from ..recordings.matching.recording import Entry
 from ..recordings.trees import as_dict
 
@@ -45,7 +45,7 @@ def settings_of(catalog: Catalog, call: Call, texts: set[str]) -> dict[str, Any]
 def _turns(catalog: Catalog, call: Call) -> list[Any]:
     entry, dialect = entry_of(catalog, call), dialect_of(call)
     assert dialect is not None
-    return conversation_key(call.request, dialect, entry.operation, entry.rules).view()["body"].get("messages") or []
+    return counted_turns(call.request, dialect, entry.operation, entry.rules)
 
 
 def _parameters(catalog: Catalog, steps: list[Step]) -> Iterator[tuple[dict[str, Any], bool]]:

@@ -8,6 +8,13 @@ from typing import Any
 
 Path = tuple[str, ...]
 
+# `json.dumps` would make one of these for every value.
+_READABLE = json.JSONEncoder(ensure_ascii=False)
+_CANONICAL = {
+    is_ascii: json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=is_ascii)
+    for is_ascii in (True, False)
+}
+
 
 def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
@@ -65,12 +72,12 @@ def objects(value: Any) -> Iterator[dict[str, Any]]:
 
 def scalar_text(value: Any) -> str:
     """Return a value as it would read in a URL or a sentence: text as it is, anything else as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return value if isinstance(value, str) else _READABLE.encode(value)
 
 
 def canonical(value: Any, *, is_ascii: bool = True) -> str:
     """Return one spelling for equal values, whatever their key order. Unlike `==`, it tells 1 from true."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=is_ascii)
+    return _CANONICAL[is_ascii].encode(value)
 
 
 def words(name: str) -> list[str]:

@@ -10,7 +10,7 @@ from ...experiments.snapshots import Snapshot
 from ...policies.catalog import Catalog
 from ...proxy.runs.summary import describe
 from ...recordings.calls import Call, Recorded, Session
-from ...recordings.conversations.steps import completion_of
+from ...recordings.dialects import Completion
 from ...recordings.idempotency import retries
 from ...recordings.matching.differences import ABSENT, Difference
 from ...recordings.outcomes import read_outcome
@@ -21,14 +21,16 @@ from .models import CallGist, DiffRow, FieldChange, RunEnding, SessionDiff
 from .sessions import tool_exchange, totals_view
 
 
-def _gist(catalog: Catalog, session: Session, retried: set[Call], call: Call) -> CallGist:
+def _gist(
+    catalog: Catalog, session: Session, retried: set[Call], completions: dict[Call, Completion], call: Call
+) -> CallGist:
     if call.kind == "tool":
         arguments, result = tool_exchange(catalog, call)
         text = describe(call)
         sent = scalar_text(arguments) if arguments else ""
         got = "" if result is None else scalar_text(result)
     else:
-        said = completion_of(call)
+        said = completions.get(call) or Completion()
         parts = list(
             filter(None, [said.text, *(f"asks for {ask.name} {ask.arguments_text}" for ask in said.tool_calls)])
         )
@@ -36,6 +38,11 @@ def _gist(catalog: Catalog, session: Session, retried: set[Call], call: Call) ->
         sent = ""
         got = scalar_text(call.reply.value) if call.reply and call.failed else "\n".join(parts)
     return CallGist(text=text, note=call.note, sent=sent, got=got, **effects.facts(session, call, retried))
+
+
+def _gists_of(catalog: Catalog, run: Snapshot) -> Callable[[Call], CallGist]:
+    completions = {step.call: step.completion for step in run.steps}
+    return partial(_gist, catalog.knowing(run.session), run.session, retries(run.calls), completions)
 
 
 def _change(difference: Difference) -> FieldChange:
@@ -78,7 +85,7 @@ def diff_view(catalog: Catalog, a: Recorded, b: Recorded, store: Store | None) -
     cells = [_latest_cell(store, session) for session, _ in (a, b)]
     changes = [cell.execution.changes if cell else {} for cell in cells]
     before, after = totals_view(catalog, a), totals_view(catalog, b)
-    gists = [partial(_gist, catalog.knowing(session), session, retries(calls)) for session, calls in (a, b)]
+    gists = [_gists_of(catalog, first), _gists_of(catalog, second)]
     return SessionDiff(
         a=before,
         b=after,

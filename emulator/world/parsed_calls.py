@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ...recordings.calls import Call
-from ...recordings.matching.footprints import Footprint, singular
+from ...recordings.matching.footprints import Footprint, path_steps, singular
 from ...recordings.matching.recording import Entry
 from ...recordings.trees import leaves, words
 from .formats import is_distinctive, is_id, is_token
@@ -170,7 +170,7 @@ class ParsedCall:
 
     @cached_property
     def _steps(self) -> list[tuple[str, bool]]:
-        steps = list(self.names.steps or ())
+        steps = list(path_steps(self.call.request, self.entry.operation))
         if self._has_own_route:
             return steps
         steps = [(step, is_key or is_token(step)) for step, is_key in steps]
@@ -182,7 +182,7 @@ class ParsedCall:
     @property
     def is_path_guessed(self) -> bool:
         """Whether its last segment is only taken to be an id. `/tickets/count` looks just like one ticket."""
-        return self._steps != list(self.names.steps or ())
+        return self._steps != list(path_steps(self.call.request, self.entry.operation))
 
     @cached_property
     def tool(self) -> str:

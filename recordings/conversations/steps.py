@@ -55,9 +55,11 @@ class Conversation:
     def go_on(self, later: list[Turn]) -> list[Turn]:
         """Add the turns that follow the latest request's, and return those that are new. A reworded reply is new."""
         has_reply = len(self.turns) > self.asked
-        is_repeated = has_reply and self.essences[-1] == _essence(later[0])
+        is_repeated = False
         if has_reply:
-            self.essences[-1] = _essence(later[0])
+            as_repeated = _essence(later[0])
+            is_repeated = self.essences[-1] == as_repeated
+            self.essences[-1] = as_repeated
         self.extend(later[has_reply:])
         return later[is_repeated:]
 

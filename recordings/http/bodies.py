@@ -19,6 +19,7 @@ MAX_DEPTH = 128
 _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _BRACKETED = re.compile(r"[^\[\]]+(?:\[[^\[\]]*\])+")
 _LARGE_FLOAT = re.compile(rb"e\+\d+(?:[,\]}]|$)")
+_VALUE_START = re.compile(r'\s*(?:[{\["\d-]|true|false|null|NaN|Infinity)')
 _JSON_START = re.compile(rb"[\s\x00\xef\xbb\xbf\xff\xfe]*[{\[]")
 
 
@@ -106,6 +107,8 @@ def _parse_exactly(data: bytes | str) -> Content:
 
 
 def json_or(data: bytes | str, default: Any = None) -> Any:
+    if isinstance(data, str) and not _VALUE_START.match(data):  # most text is prose, and an error is slow to raise
+        return default
     try:
         return parse_json(data).value
     except (ValueError, BadRequest):

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from typing import Any
 
 from ..http.messages import Reply, Request, decoded_path
@@ -77,6 +77,15 @@ def _ids_in(value: Any, collection: str) -> set[str]:
     return {found for path, leaf in leaves(value) for found in _ids(_last_name(path), leaf, collection)}
 
 
+def path_steps(request: Request, operation: Operation) -> tuple[tuple[str, bool], ...]:
+    """Return a path's segments after any version, each with whether it is an id. A tool called by name has none."""
+    if request.tool_name:
+        return ()
+    segments = dropwhile(_PATH_PREFIX.fullmatch, filter(None, decoded_path(request.path).split("/")))
+    parameters = operation.path_parameters(request).values()
+    return tuple((part, part in parameters or any(map(str.isdigit, part))) for part in segments)
+
+
 @dataclass(frozen=True)
 class Footprint:
     """The path and the ids that a call names."""
@@ -93,11 +102,7 @@ class Footprint:
         """Work out a call's footprint. A reply adds the record that a write made, or the records that a read listed."""
         request = operation.plain_request(request)
         reply = reply and operation.plain_reply(reply)
-        segments = [] if request.tool_name else [part for part in decoded_path(request.path).split("/") if part]
-        while segments and _PATH_PREFIX.fullmatch(segments[0]):
-            del segments[0]
-        parameters = operation.path_parameters(request).values()
-        steps = tuple((part, part in parameters or any(map(str.isdigit, part))) for part in segments)
+        steps = path_steps(request, operation)
         ids = set()
         collection = ""
         for part, is_id in steps:
@@ -122,7 +127,7 @@ class Footprint:
             if len(str(leaf)) < 100:
                 mentions |= _labelled(_last_name(path), leaf)
                 mentions |= {leaf} if isinstance(leaf, str) and not leaf.isdigit() else set()
-        for parent, child in pairwise(segments):
+        for parent, child in pairwise(part for part, _ in steps):
             ids |= _labelled(parent, child) if parent.endswith("s") else set()
         return cls(request.upstream, None if request.tool_name else steps, frozenset(ids), frozenset(mentions))
 

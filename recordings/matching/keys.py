@@ -28,6 +28,7 @@ _VERSION_HEADERS = frozenset(
 
 _LONGEST_SEARCHED = 1000
 Secrets = dict[Path, str]
+_Counted = Callable[..., dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +87,14 @@ def _digest(view: dict[str, Any]) -> bytes:
     return hashlib.sha256(text).digest()[:16]
 
 
-def _key(
+def _counting(
     make_view: Callable[[], dict[str, Any]],
     masks: tuple[Mask, ...],
     rules: RedactionRules,
     body: bytes = b"",
     reduce: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
-) -> Key:
-    """Make the key of a request's view, with masked fields and credentials set aside.
+) -> _Counted:
+    """Return a function that makes a request's view, with masked fields and credentials set aside.
 
     Given the `body` as it came, it is not searched for credentials unless it may have some.
     """
@@ -114,6 +115,10 @@ def _key(
                 kept[part] = _set_secrets_aside(value, (part,), rules, place, secrets)
         return kept
 
+    return counted
+
+
+def _key(counted: _Counted) -> Key:
     masked: MaskedValues = {}
     secrets: Secrets = {}
     view = counted((), masked, secrets)
@@ -127,7 +132,7 @@ def _body(request: Request, dialect: Dialect | None, operation: Operation) -> An
 
 def named_key(tool: str, arguments: Any, operation: Operation, rules: RedactionRules) -> Key:
     """Make the key of a tool that is called by name."""
-    return _key(lambda: {"upstream": TOOLS, "tool": tool, "body": arguments}, operation.masks, rules)
+    return _key(_counting(lambda: {"upstream": TOOLS, "tool": tool, "body": arguments}, operation.masks, rules))
 
 
 def _in_normal_form(view: dict[str, Any], editor: Editor) -> dict[str, Any]:
@@ -175,18 +180,26 @@ def request_key(request: Request, operation: Operation, rules: RedactionRules) -
         }
 
     reduce = editor and partial(_without_spelling if operation.is_rebuilt else _in_normal_form, editor=editor)
-    return _key(view, operation.masks, rules, request.body, reduce)
+    return _key(_counting(view, operation.masks, rules, request.body, reduce))
 
 
-def conversation_key(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> Key:
-    """Make a key from the conversation alone, since a model call imported from a transcript knows nothing else."""
-
+def _conversation(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> _Counted:
     def view() -> dict[str, Any]:
         body = as_dict(_body(request, dialect, operation))
         turns = dialect.turns(with_paired_calls(body, EDITORS[dialect]) if dialect in EDITORS else body)
         return {"upstream": None, "body": {"messages": [turn.essence() for turn in turns]}}
 
-    return _key(view, operation.masks, rules)
+    return _counting(view, operation.masks, rules)
+
+
+def conversation_key(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> Key:
+    """Make a key from the conversation alone, since a model call imported from a transcript knows nothing else."""
+    return _key(_conversation(request, dialect, operation, rules))
+
+
+def counted_turns(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> list[Any]:
+    """Return a request's turns as `conversation_key` counts them."""
+    return _conversation(request, dialect, operation, rules)((), {}, {})["body"].get("messages") or []
 
 
 def may_stand_for(recorded: Secrets, now: Secrets, known: set[str]) -> bool:
