@@ -65,6 +65,9 @@ def measure() -> None:
         for name, (address, drawn) in pages.items():
             first, *later = (_seconds(page, f"{url}/#/{address}", drawn) for _ in range(6))
             rig.report(f"{name}: seconds", median(later), "< 1", median(later) < 1, the_first_time=first)
+        # At first the world's page shows a sample. The advice comes with the whole.
+        for name in ("the world, until it is learned whole", "the world, after that"):
+            print(f"      {name}: seconds: {_seconds(page, f'{url}/#/world', 'section.marked'):.3g}")
 
 
 def main() -> None:

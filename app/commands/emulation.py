@@ -72,11 +72,11 @@ def world(config: "Config", as_json: bool, family: str) -> None:
     from ...emulator.library import Library
     from ...policies.catalog import Catalog
     from ..reports.world import world_text
-    from ..views.world import world_view
+    from ..views.world import knowledge_of, world_view
 
     with options.existing_store(config) as store:
         catalog = Catalog(config)
-        view = world_view(store, catalog, Library(catalog), family)
+        view = world_view(store, catalog, knowledge_of(Library(catalog), family), family)
     if as_json:
         print_json(view)
     else:

@@ -196,8 +196,7 @@ def knowledge_of(library: Library, family: str) -> Knowledge:
     return library.knowledge(family, tuple(library.archive.traces(family)))
 
 
-def world_view(store: Store, catalog: Catalog, library: Library, family: str) -> WorldView:
-    knowledge = knowledge_of(library, family)
+def world_view(store: Store, catalog: Catalog, knowledge: Knowledge, family: str) -> WorldView:
     tools = list(_tools(store, catalog, family, knowledge))
     writes = (each for each in tools if not each.derived and each.effect == "write")
     return WorldView(

@@ -93,6 +93,12 @@ class OfFamily(Input):
     family: Name | None = None
 
 
+class OfWorld(OfFamily):
+    """A family, and whether a sample of its sessions will do where all would be slow to learn."""
+
+    may_sample: bool = False
+
+
 class Swap(Input):
     """One change. None of these can name a command, an address or a variable."""
 

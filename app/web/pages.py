@@ -7,6 +7,7 @@ from ...experiments.results.models import OutcomeTable
 from ...experiments.trust.models import TrustMap
 from ...experiments.trust.scores import BacktestScores, ToolAccuracy
 from ..views.models import SessionView
+from ..views.world import WorldView
 
 
 class ListedSession(SessionView):
@@ -74,3 +75,10 @@ class TrustPage(TrustMap):
     backtest: list[ToolAccuracy]
     scores: list[BacktestScores]
     """For each family, the table that `elsewise backtest` prints, with each tool as it was last measured."""
+
+
+class SampledWorld(WorldView):
+    """What a large family's latest sessions show, until it has been learned whole."""
+
+    sessions_in_family: int
+    """How many there are to learn from."""

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from ...emulator.library import Library
 from ...experiments.models import ResultModel
 from ...policies.catalog import Catalog
 from ...policies.config.schema import Config
@@ -29,8 +29,11 @@ from . import openapi
 from .access import Tokens
 from .jobs import BackgroundJob, Jobs
 from .routes import ROUTES, Pending, Route, RouteContext
+from .worlds import Worlds
 
 HEARTBEAT_SECONDS = 5
+# Requests that wait for a large world each hold a thread, and a few of them would fill asyncio's own pool.
+_MOST_AT_ONCE = 64
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _HEADERS = {
@@ -120,7 +123,8 @@ class Api:
     def __init__(self, config: Config, token: str, environ: Mapping[str, str]) -> None:
         self._config = config
         self._tokens = Tokens(token, config, environ)
-        self._library = Library(Catalog(config))
+        self._worlds = Worlds(Catalog(config))
+        self.threads = ThreadPoolExecutor(_MOST_AT_ONCE)
         self.jobs = Jobs()
 
     def application(self) -> web.Application:
@@ -159,10 +163,11 @@ class Api:
 
         def call() -> Any:
             with Store(self._config.store) as store:
-                context = RouteContext(self._config, store, rights, self.jobs, self._tokens.for_agents, self._library)
+                context = RouteContext(self._config, store, rights, self.jobs, self._tokens.for_agents, self._worlds)
                 return route.handle(context, given)
 
-        if not isinstance(answer := await asyncio.to_thread(call), Pending):
+        answer = await asyncio.get_running_loop().run_in_executor(self.threads, call)
+        if not isinstance(answer, Pending):
             return _reply(answer)
         if answer.how == "at once":
             return _reply(answer.job.view(), 202)
@@ -192,4 +197,5 @@ async def serving_ui(
             yield origin_url("http", host, runner.addresses[0][1])
     finally:
         await runner.cleanup()
+        api.threads.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(api.jobs.stop)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 from ...policies.catalog import Catalog
 from ...recordings.calls import Call, Session
@@ -125,7 +126,8 @@ class Archive:
         """Return a family's traces, or only so many of the latest. It can run in any thread."""
         traces = []
         with Store(self._catalog.config.store) as store:
-            for session, call_count in [each for each in store.real_sessions(family) if wanted(each[0])][-latest:]:
+            newest = islice((each for each in store.real_sessions(family) if wanted(each[0])), latest or None)
+            for session, call_count in reversed(list(newest)):
                 count, trace = self._traces.get(session.name, (None, None))
                 if trace is None or (count, trace.session.started) != (call_count, session.started):
                     trace = Trace.of(self._catalog, session, store.tool_calls(session))

@@ -200,7 +200,7 @@ class Cluster:
             may_invent |= any(task.mode not in ("replay", "stepwise") for task in plan.tasks)
             if not may_invent:
                 return
-            for session, _ in context.store.real_sessions(family):
+            for session, _ in reversed(list(context.store.real_sessions(family))):
                 if session.origin not in hidden:
                     copy_session(context.store, session, store, tool_calls_only=True, last_turns=[], setup=Setup())
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ..calls import Call, Session
 from ..errors import StoreBusy, StoreError, UsageError, did_you_mean
@@ -27,6 +27,19 @@ _FIXES = {
     sqlite3.SQLITE_NOTADB: "It is not an Elsewise store; choose another file with --store.",
     sqlite3.SQLITE_CORRUPT: "Restore a backup, or salvage it with the sqlite3 command `.recover`.",
 }
+
+_REAL_SESSIONS = (
+    "(SELECT count(*) FROM calls WHERE session_id = sessions.id) AS call_count FROM sessions"
+    " WHERE family = ? AND mode IN ('record', 'import', 'shadow', 'widen') AND recording IS NULL"
+)
+
+
+class SessionSize(NamedTuple):
+    """Which session it is, and how many calls it has."""
+
+    id: int
+    started: float
+    calls: int
 
 
 class Store:
@@ -154,14 +167,14 @@ class Store:
     def numbered(self, number: int) -> Session | None:
         return next(iter(self._sessions("id = ?", number)), None)
 
-    def real_sessions(self, family: str) -> list[tuple[Session, int]]:
-        """Return a family's sessions that can hold answers from a real system, each with its number of calls."""
-        rows = self.query(
-            "SELECT *, (SELECT count(*) FROM calls WHERE session_id = sessions.id) AS call_count FROM sessions"
-            " WHERE family = ? AND mode IN ('record', 'import', 'shadow', 'widen') AND recording IS NULL ORDER BY id",
-            family,
-        )
-        return [(row_session(row), row["call_count"]) for row in rows]
+    def real_sessions(self, family: str) -> Iterator[tuple[Session, int]]:
+        """Yield a family's sessions that can hold a real system's answers, newest first, with their call counts."""
+        rows = self.query(f"SELECT *, {_REAL_SESSIONS} ORDER BY id DESC", family)
+        return ((row_session(row), row["call_count"]) for row in rows)
+
+    def real_session_sizes(self, family: str) -> list[SessionSize]:
+        """Return enough of a family's real sessions, oldest first, to tell when one has come, gone or grown."""
+        return [SessionSize(*row) for row in self.query(f"SELECT id, started, {_REAL_SESSIONS} ORDER BY id", family)]
 
     def extra_reads_of(self, *recordings: str) -> list[Session]:
         """Return the sessions that hold the extra reads made for these recordings."""

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args, get_type_hints
 
-from ....emulator.library import Library
 from ....experiments.models import ResultModel
 from ....policies.config.schema import Config
 from ....recordings.calls import Session
@@ -15,6 +14,7 @@ from ....recordings.store.store import Store
 from .. import bodies
 from ..access import Rights
 from ..jobs import BackgroundJob, Jobs
+from ..worlds import Worlds
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class RouteContext:
     rights: Rights
     jobs: Jobs
     environ: Mapping[str, str]
-    library: Library
-    """It outlives the request, so that a family is read and learned only when it has changed."""
+    worlds: Worlds
 
     def session(self, key: str | int) -> Session:
         """Find a session by name or number. One outside the token's families gets the same 404 as a missing one."""

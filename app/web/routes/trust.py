@@ -11,7 +11,7 @@ from ....recordings.store.outcomes import runs_before
 from ....recordings.store.restrictions import restrictions
 from ...views.world import WorldView, world_view
 from .. import bodies
-from ..pages import TrustPage
+from ..pages import SampledWorld, TrustPage
 from .base import RouteContext, route
 
 
@@ -41,12 +41,17 @@ def show_trust(context: RouteContext, given: bodies.OfFamily) -> TrustPage:
 
 
 @route("GET", "/world")
-def show_world(context: RouteContext, given: bodies.OfFamily) -> WorldView:
+def show_world(context: RouteContext, given: bodies.OfWorld) -> WorldView | SampledWorld:
     """Return what is known of one family's systems, as `elsewise world --json` gives it."""
     family = given.family or "default"
     if not context.families(family):
         raise BadRequest(f"family: There is no family {family!r}.", 404)
-    view = world_view(context.store, Catalog(context.config), context.library, family)
+    store, catalog = context.store, Catalog(context.config)
+    if sample := given.may_sample and context.worlds.sample(store, family):
+        in_family = len(store.real_session_sizes(family))
+        view = SampledWorld(**dict(world_view(store, catalog, sample, family)), sessions_in_family=in_family)
+    else:
+        view = world_view(store, catalog, context.worlds.whole(store, family), family)
     # One simulator's file can serve several families.
     for tool in view.tools if context.rights.families is not None else ():
         if tool.simulator:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from elsewise.app.web import worlds
 from elsewise.experiments.trust.thresholds import register
 from elsewise.recordings.calls import Session
 from elsewise.recordings.store.store import Store
@@ -162,3 +163,21 @@ def test_the_api_has_the_scores_and_the_world_that_the_commands_print(lab):
         (scores,) = api.get("/trust").json()["scores"]
         assert scores == {key: printed[key] for key in scores} and scores["refused"] == 1
         assert api.get("/world").json() == lab.json("world")
+
+
+def test_a_large_family_gives_a_sample_until_it_is_learned_and_again_when_it_has_grown(lab, monkeypatch):
+    monkeypatch.setattr(worlds, "SAMPLED_CALLS", 1)
+    lab.configure('[tools.get_charge]\neffect = "read"')
+    import_lookups(lab)
+
+    def sessions(query=""):
+        view = api.get(f"/world{query}").json()
+        return view["sessions"], view.get("sessions_in_family")
+
+    with ui(lab) as api:
+        assert sessions("?may_sample=true") == (1, 3)
+        assert api.get("/world").json() == lab.json("world")
+        assert sessions("?may_sample=true") == (3, None)
+        import_runs(lab, transcript("four"))
+        assert sessions("?may_sample=true") == (1, 4)
+        assert sessions() == (4, None)

@@ -1,6 +1,7 @@
 """Review, outcomes, trust, the world and what a token is offered, in Chromium."""
 
 import pytest
+from elsewise.app.web import worlds
 from elsewise.recordings.calls import Session
 from playwright.sync_api import expect
 
@@ -137,3 +138,19 @@ def test_the_backtest_has_its_refusals_and_the_world_what_earned_them(lab, page)
         tool.get_by_text("What was learned").click()
         expect(tool).to_contain_text("record(id)")
         see(page, "What to record next", "world")
+
+
+def test_a_large_world_says_that_it_is_a_sample_until_the_whole_has_come(lab, page, monkeypatch):
+    monkeypatch.setattr(worlds, "SAMPLED_CALLS", 1)
+    lab.configure('[tools.get_charge]\neffect = "read"')
+    import_lookups(lab)
+    held = []
+    page.route("**/api/world?family=default", lambda route: held.append(route))
+    with ui(lab) as api:
+        visit(page, api, "world")
+        expect(page.get_by_text("only what the latest 1 of 3 sessions show")).to_be_visible()
+        expect(page.get_by_role("article", name="get_charge")).to_be_visible()
+        expect(page.get_by_role("heading", name="What to record next")).to_have_count(0)
+        held[0].continue_()
+        expect(page.get_by_text("From 3 real sessions.")).to_be_visible()
+        expect(page.get_by_text("Still learning.")).to_have_count(0)

@@ -107,15 +107,38 @@ function system(view, upstream) {
   ];
 }
 
+function systems(view) {
+  const upstreams = new Set([...view.types, ...view.tools].map((each) => each.upstream));
+  return [...upstreams].sort((a, b) => !a - !b).map((upstream) => system(view, upstream));
+}
+
 function known(view) {
   if (!view.sessions) return h("p.card", {}, "This family has no real tool calls. Record or import some.");
-  const upstreams = new Set([...view.types, ...view.tools].map((each) => each.upstream));
   return [
     faint(`From ${counted(view.sessions, "real session")}.`),
     view.warnings.map((each) => h("p.card", { role: "alert" }, each)),
     advice(view),
-    [...upstreams].sort((a, b) => !a - !b).map((upstream) => system(view, upstream)),
+    systems(view),
   ];
+}
+
+// A sample gives no advice, since the other sessions may have all that it lacks.
+const sampled = (view) => [
+  h(
+    "p.card.marked",
+    { role: "status" },
+    h("strong", {}, "Still learning. "),
+    `This is only what the latest ${view.sessions.toLocaleString()} of ${counted(view.sessions_in_family, "session")} `,
+    "show. The page will change when all have been read.",
+  ),
+  systems(view),
+];
+
+async function learn(body, family) {
+  const first = await get("world", { family, may_sample: true });
+  if (!first.sessions_in_family) return fill(body, known(first));
+  fill(body, sampled(first));
+  fill(body, known(await get("world", { family })));
 }
 
 export async function world(fields) {
@@ -136,9 +159,6 @@ export async function world(fields) {
   picker.onchange = () => (location.hash = address("world", { family: picker.value }));
   // Learning from a large family takes a while, so the page does not wait for it.
   const body = h("div", {}, h("p", { role: "status" }, "Learning from this family's real calls…"));
-  get("world", { family }).then(
-    (view) => fill(body, known(view)),
-    (error) => fill(body, problem(error)),
-  );
+  learn(body, family).catch((error) => fill(body, problem(error)));
   return [h("div.row.world", {}, top, families.length > 1 && field("Family", picker)), body];
 }

@@ -1,0 +1,64 @@
+"""Keeps each family's knowledge between requests, and gives a sample while a large family is yet to be learned."""
+
+import gc
+import threading
+from itertools import accumulate
+
+from ...emulator.emulation import Knowledge
+from ...emulator.library import Library
+from ...policies.catalog import Catalog
+from ...recordings.store.store import SessionSize, Store
+from ..views.world import knowledge_of
+
+# So many calls are learned in a fraction of a second.
+SAMPLED_CALLS = 500
+
+
+class Worlds:
+    """What is known of each family. A family is learned again only when its real sessions have changed."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._library = Library(catalog)
+        self._learning = threading.Lock()
+        self._known: dict[str, tuple[list[SessionSize], Knowledge]] = {}
+
+    def whole(self, store: Store, family: str) -> Knowledge:
+        """Return what all of a family's real calls show. For thousands of sessions, that can take a minute."""
+        sizes = store.real_session_sizes(family)
+        if known := self._still_known(family, sizes):
+            return known
+        if _sample_length(sizes) == len(sizes):
+            return self._learn(family, sizes)
+        with self._learning:  # two requests would each learn the same, at half the speed
+            return self._still_known(family, sizes) or self._learn_large(family, sizes)
+
+    def sample(self, store: Store, family: str) -> Knowledge | None:
+        """Return what a family's latest sessions show, or None where the whole can be had as quickly."""
+        sizes = store.real_session_sizes(family)
+        if self._still_known(family, sizes) or (latest := _sample_length(sizes)) == len(sizes):
+            return None
+        return self._library.learn(self._library.archive.traces(family, latest=latest))
+
+    def _still_known(self, family: str, sizes: list[SessionSize]) -> Knowledge | None:
+        learned_from, knowledge = self._known.get(family, (None, None))
+        return knowledge if learned_from == sizes else None
+
+    def _learn(self, family: str, sizes: list[SessionSize]) -> Knowledge:
+        knowledge = knowledge_of(self._library, family)
+        self._known[family] = sizes, knowledge
+        self._library.knowledge.cache_clear()  # or a growing family's earlier worlds would stay in memory
+        return knowledge
+
+    def _learn_large(self, family: str, sizes: list[SessionSize]) -> Knowledge:
+        """Learn, and keep the result from the garbage collector, which would stop every page for seconds to scan it."""
+        gc.unfreeze()
+        knowledge = self._learn(family, sizes)
+        gc.collect()
+        gc.freeze()
+        return knowledge
+
+
+def _sample_length(sizes: list[SessionSize]) -> int:
+    """Return how many of the latest sessions fit in a sample. The last one always does."""
+    fitting = sum(total <= SAMPLED_CALLS for total in accumulate(each.calls for each in reversed(sizes)))
+    return min(len(sizes), max(fitting, 1))
