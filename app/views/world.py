@@ -176,7 +176,7 @@ def _reads(knowledge: Knowledge, catalog: Catalog) -> Iterator[View]:
         yield from first.values()
 
 
-def _wanted_reads(knowledge: Knowledge, catalog: Catalog) -> list[WantedRead]:
+def wanted_reads(knowledge: Knowledge, catalog: Catalog) -> list[WantedRead]:
     """Return the few reads that would help most. Planning goes through every real call, so it is done once."""
     if knowledge not in _WANTED:
         _WANTED[knowledge] = [WantedRead(**each) for each in islice(_reads(knowledge, catalog), _MOST_ADVISED)]
@@ -204,7 +204,7 @@ def world_view(store: Store, catalog: Catalog, knowledge: Knowledge, family: str
         sessions=sum(trace.session.mode != "widen" for trace in knowledge.baseline.traces),
         types=[KnownType(**each) for each in knowledge.described_types()],
         tools=tools,
-        reads_wanted=_wanted_reads(knowledge, catalog),
+        reads_wanted=wanted_reads(knowledge, catalog),
         recordings_wanted=[each.tool for each in sorted(writes, key=lambda each: each.calls)][:_MOST_ADVISED],
         warnings=knowledge.model.schema.warnings,
     )

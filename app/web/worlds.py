@@ -8,43 +8,46 @@ from ...emulator.emulation import Knowledge
 from ...emulator.library import Library
 from ...policies.catalog import Catalog
 from ...recordings.store.store import SessionSize, Store
-from ..views.world import knowledge_of
+from ..views.world import knowledge_of, wanted_reads
 
 # So many calls are learned in a fraction of a second.
 SAMPLED_CALLS = 500
+_Learned = dict[str, tuple[list[SessionSize], Knowledge]]
 
 
 class Worlds:
     """What is known of each family. A family is learned again only when its real sessions have changed."""
 
     def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
         self._library = Library(catalog)
         self._learning = threading.Lock()
-        self._known: dict[str, tuple[list[SessionSize], Knowledge]] = {}
+        self._known: _Learned = {}
+        self._samples: _Learned = {}
 
     def whole(self, store: Store, family: str) -> Knowledge:
         """Return what all of a family's real calls show. For thousands of sessions, that can take a minute."""
         sizes = store.real_session_sizes(family)
-        if known := self._still_known(family, sizes):
+        if known := _unchanged(self._known, family, sizes):
             return known
         if _sample_length(sizes) == len(sizes):
             return self._learn(family, sizes)
         with self._learning:  # two requests would each learn the same, at half the speed
-            return self._still_known(family, sizes) or self._learn_large(family, sizes)
+            return _unchanged(self._known, family, sizes) or self._learn_large(family, sizes)
 
     def sample(self, store: Store, family: str) -> Knowledge | None:
         """Return what a family's latest sessions show, or None where the whole can be had as quickly."""
         sizes = store.real_session_sizes(family)
-        if self._still_known(family, sizes) or (latest := _sample_length(sizes)) == len(sizes):
+        if _unchanged(self._known, family, sizes) or (latest := _sample_length(sizes)) == len(sizes):
             return None
-        return self._library.learn(self._library.archive.traces(family, latest=latest))
-
-    def _still_known(self, family: str, sizes: list[SessionSize]) -> Knowledge | None:
-        learned_from, knowledge = self._known.get(family, (None, None))
-        return knowledge if learned_from == sizes else None
+        if not (sample := _unchanged(self._samples, family, sizes)):
+            sample = self._library.learn(self._library.archive.traces(family, latest=latest))
+            self._samples[family] = sizes, sample
+        return sample
 
     def _learn(self, family: str, sizes: list[SessionSize]) -> Knowledge:
         knowledge = knowledge_of(self._library, family)
+        wanted_reads(knowledge, self._catalog)  # or each request that waited would plan them
         self._known[family] = sizes, knowledge
         self._library.knowledge.cache_clear()  # or a growing family's earlier worlds would stay in memory
         return knowledge
@@ -56,6 +59,12 @@ class Worlds:
         gc.collect()
         gc.freeze()
         return knowledge
+
+
+def _unchanged(learned: _Learned, family: str, sizes: list[SessionSize]) -> Knowledge | None:
+    """Return what was learned of a family, unless its sessions have changed since."""
+    learned_from, knowledge = learned.get(family, (None, None))
+    return knowledge if learned_from == sizes else None
 
 
 def _sample_length(sizes: list[SessionSize]) -> int:

@@ -174,7 +174,9 @@ class Store:
 
     def real_session_sizes(self, family: str) -> list[SessionSize]:
         """Return enough of a family's real sessions, oldest first, to tell when one has come, gone or grown."""
-        return [SessionSize(*row) for row in self.query(f"SELECT id, started, {_REAL_SESSIONS} ORDER BY id", family)]
+        # As one row, since each row gives up the GIL, and is slow to get it back from a thread that is learning.
+        sizes = f"SELECT json_group_array(json_array(id, started, call_count)) FROM (SELECT *, {_REAL_SESSIONS})"
+        return sorted(map(SessionSize._make, json.loads(self.query(sizes, family)[0][0])))
 
     def extra_reads_of(self, *recordings: str) -> list[Session]:
         """Return the sessions that hold the extra reads made for these recordings."""
