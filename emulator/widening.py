@@ -256,7 +256,8 @@ def _pieces(value: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
     """Yield a reply's short values, each with a path that is the same for all items of a list. Text is read by line."""
     if isinstance(value, str):
         lines = (line.rpartition(": ")[2].strip() for line in value.splitlines())
-        return (((), line) for line in lines if 0 < len(line) <= 60)
+        # A place of their own, since text from a tool that otherwise gives data is an error's message.
+        return ((("",), line) for line in lines if 0 < len(line) <= 60)
     short = ((path, leaf) for path, leaf in leaves(value) if isinstance(leaf, str) and 0 < len(leaf) <= 60)
     return ((tuple(step for step in path if not step.isdigit()), leaf) for path, leaf in short)
 

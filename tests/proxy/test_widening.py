@@ -6,6 +6,7 @@ from elsewise.policies.policy import FILL
 
 from support.lab import message_of, source_of, tool
 from support.tracker import POLICY, Tracker, record, send
+from support.visits import import_visits
 
 TASK = ["GET /tickets/1", ("PATCH /tickets/1", {"title": "printer jams daily"})]
 
@@ -107,3 +108,14 @@ def test_a_read_that_cannot_be_rewound_is_refused_and_no_write_is_filled(lab, tr
         assert source_of(send(client, "POST /tickets", {"title": "new"})) == "rejected"
     assert lines(lab)[2:] == ["GET /tickets"]
     assert "needs emulate mode" in lab.cli("serve", "--mode", "shadow", "--fill", status=2).stderr
+
+
+def test_the_words_of_an_error_that_no_policy_marks_are_not_taken_for_a_name(lab):
+    calls = [
+        ("get_rooms", {"floor": 2}, "TypeError: no argument named floor"),
+        ("get_rooms", {}, '["hall", "attic", "cellar"]'),
+        *(("get_light", {"room": room}, "on") for room in ("hall", "attic")),
+    ]
+    import_visits(lab, {"tour": calls})
+    wanted = {each["tool"]: each["arguments"] for each in lab.json("world")["reads_wanted"]}
+    assert wanted["get_light"] == {"room": "cellar"}
