@@ -18,7 +18,7 @@ from ...recordings.store.store import Store
 from ...recordings.trees import scalar_text, shorten
 from . import effects
 from .models import CallGist, DiffRow, FieldChange, RunEnding, SessionDiff
-from .sessions import tool_exchange, totals_view
+from .sessions import tool_exchange, totals_view, with_later_declarations
 
 
 def _gist(
@@ -80,6 +80,7 @@ def _ending(session: Session, cell: Cell | None) -> RunEnding:
 
 def diff_view(catalog: Catalog, a: Recorded, b: Recorded, store: Store | None) -> SessionDiff:
     """Align two sessions. The store knows what an experiment changed for a run, and how it judged it."""
+    a, b = with_later_declarations(catalog, a), with_later_declarations(catalog, b)
     first, second = Snapshot(*a), Snapshot(*b)
     pair = pair_sessions(catalog, first, second)
     cells = [_latest_cell(store, session) for session, _ in (a, b)]

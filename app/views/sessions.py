@@ -1,5 +1,6 @@
 """A session and its calls, as results."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import accumulate
 from typing import Any
@@ -54,6 +55,24 @@ def listed_views(store: Store, counted: list[tuple[Session, int]]) -> list[Sessi
 def _head(recorded: Recorded) -> SessionView:
     session, calls = recorded
     return _session_view(session, len(calls), effects.grouped(enumerate(map(effects.problem_of_call, calls), 1)))
+
+
+def with_later_declarations(catalog: Catalog, recorded: Recorded) -> Recorded:
+    """Give a real run's undeclared calls the effects that have been declared since.
+
+    Any other run stays as it was, since it was answered by the policy of its day.
+    """
+    session, calls = recorded
+    if session.mode not in ("record", "import"):
+        return recorded
+    catalog = catalog.knowing(session)
+
+    def declared(call: Call) -> Call:
+        if call.kind == "tool" and not call.declared and (operation := catalog.identify(call.request)).declared:
+            return replace(call, effect=operation.effect, declared=True)
+        return call
+
+    return session, list(map(declared, calls))
 
 
 def totals_view(catalog: Catalog, recorded: Recorded) -> SessionTotals:
@@ -140,7 +159,7 @@ def _held_writes(recorded: Recorded) -> list[HeldWrite]:
 
 
 def page_view(catalog: Catalog, recorded: Recorded, start: int, stop: int) -> SessionPage:
-    session, calls = recorded
+    session, calls = recorded = with_later_declarations(catalog, recorded)
     head = totals_view(catalog, recorded) if len(calls) <= _MOST_PRICED else _head(recorded)
     views = call_views(catalog, recorded, start, stop)
     model_calls_so_far = list(accumulate(int(call.kind == "model") for call in calls))
@@ -163,7 +182,7 @@ def raw_view(call: Call) -> RawCall:
 
 
 def detail_view(catalog: Catalog, recorded: Recorded) -> SessionDetail:
-    session, calls = recorded
+    session, calls = recorded = with_later_declarations(catalog, recorded)
     snapshot = Snapshot(session, calls)
     conversations = dict.fromkeys(step.conversation for step in snapshot.steps)
     offered = {tool["function"]["name"]: tool for each in conversations for tool in each.tools}

@@ -181,3 +181,15 @@ def test_a_large_family_gives_a_sample_until_it_is_learned_and_again_when_it_has
         import_runs(lab, transcript("four"))
         assert sessions("?may_sample=true") == (1, 4)
         assert sessions() == (4, None)
+
+
+def test_a_tool_that_was_declared_after_the_import_is_no_longer_shown_as_a_write(lab):
+    import_lookups(lab)
+    assert lab.json("show", "one")["calls"][1]["consequence"] == "took effect if it is a write"
+    lab.configure('[tools.get_charge]\neffect = "read"')
+    with ui(lab) as api:
+        page = api.get("/sessions/one").json()
+        assert page["writes"] == []
+        assert api.get("/diff?a=one&b=three").json()["calls"][1]["sides"][0].get("consequence") is None
+    for call in (page["calls"][1], lab.json("show", "one")["calls"][1]):
+        assert (call["effect"], call["declared"], call.get("consequence")) == ("read", True, None)
