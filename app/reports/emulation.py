@@ -47,7 +47,7 @@ def backtest_view(result: Backtest, store: Store) -> View:
 
 def _row(name: str, source: str, score: View) -> tuple[Any, ...]:
     interval = score["interval"]
-    accuracy = f"{score['accuracy']:.1%} ({interval[0]:.0%} to {interval[1]:.0%})" if interval else "-"
+    accuracy = f"{score['accuracy']:.1%} ({interval[0]:.1%} to {interval[1]:.1%})" if interval else "-"
     return name, source, score["right"], score["wrong"], score["refused"], accuracy
 
 

@@ -97,7 +97,7 @@ def _sealed_text(sealed: View | None) -> str:
     if sealed is None:
         return "No sealed task was run, so this shows only that the code fits the calls that its author could see."
     interval = sealed["interval"]
-    accuracy = f" Its accuracy is {interval[0]:.0%} to {interval[1]:.0%} (95% interval)." if interval else ""
+    accuracy = f" Its accuracy is {interval[0]:.1%} to {interval[1]:.1%} (95% interval)." if interval else ""
     return (
         f"Sealed tasks: {_counts(sealed)}.{accuracy}{_failures(sealed['crashes'])} A sealed score has now been shown "
         f"{counted(sealed['looks'], 'time')}, and each change made because of one weakens it."

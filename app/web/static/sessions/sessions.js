@@ -57,7 +57,7 @@ function showPicked(bar, list) {
 
 const row = (each) => [
   h("input", { type: "checkbox", value: each.name, "aria-label": `Pick ${each.name}` }),
-  [sessionLink(each.name), each.input && h("div.faint.clipped", { title: each.input }, each.input)],
+  [sessionLink(each.name), each.input && h("div.faint.input", { title: each.input }, each.input)],
   h("div.row", {}, outcomeBadge(each.outcome), stateBadges(each)),
   [each.mode, h("div.faint.clipped", { title: each.model }, each.model)],
   each.call_count,
