@@ -81,4 +81,4 @@ class SampledWorld(WorldView):
     """What a large family's latest sessions show, until it has been learned whole."""
 
     sessions_in_family: int
-    """How many there are to learn from."""
+    """How many real sessions there are to read, with or without tool calls."""

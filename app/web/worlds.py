@@ -33,22 +33,24 @@ class Worlds:
         if _sample_length(sizes) == len(sizes):
             return self._learn(family, sizes)
         with self._learning:  # two requests would each learn the same, at half the speed
+            sizes = store.real_session_sizes(family)
             return _unchanged(self._known, family, sizes) or self._learn_large(family, sizes)
 
     def sample(self, store: Store, family: str) -> Knowledge | None:
-        """Return what a family's latest sessions show, or None where the whole can be had as quickly."""
+        """Return what a family's latest sessions show, or None if that is nothing or the whole is as quick to get."""
         sizes = store.real_session_sizes(family)
         if _unchanged(self._known, family, sizes) or (latest := _sample_length(sizes)) == len(sizes):
             return None
         if not (sample := _unchanged(self._samples, family, sizes)):
             sample = self._library.learn(self._library.archive.traces(family, latest=latest))
             self._samples[family] = sizes, sample
-        return sample
+        return sample if sample.baseline.traces else None
 
     def _learn(self, family: str, sizes: list[SessionSize]) -> Knowledge:
         knowledge = knowledge_of(self._library, family)
         wanted_reads(knowledge, self._catalog)  # or each request that waited would plan them
         self._known[family] = sizes, knowledge
+        self._samples.pop(family, None)
         self._library.knowledge.cache_clear()  # or a growing family's earlier worlds would stay in memory
         return knowledge
 

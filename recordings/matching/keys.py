@@ -199,7 +199,8 @@ def conversation_key(request: Request, dialect: Dialect, operation: Operation, r
 
 def counted_turns(request: Request, dialect: Dialect, operation: Operation, rules: RedactionRules) -> list[Any]:
     """Return a request's turns as `conversation_key` counts them."""
-    return _conversation(request, dialect, operation, rules)((), {}, {})["body"].get("messages") or []
+    counted = _conversation(request, dialect, operation, rules)
+    return counted(more=(), masked={}, secrets={})["body"].get("messages") or []
 
 
 def may_stand_for(recorded: Secrets, now: Secrets, known: set[str]) -> bool:

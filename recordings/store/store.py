@@ -29,7 +29,7 @@ _FIXES = {
 }
 
 _REAL_SESSIONS = (
-    "(SELECT count(*) FROM calls WHERE session_id = sessions.id) AS call_count FROM sessions"
+    "SELECT *, (SELECT count(*) FROM calls WHERE session_id = sessions.id) AS call_count FROM sessions"
     " WHERE family = ? AND mode IN ('record', 'import', 'shadow', 'widen') AND recording IS NULL"
 )
 
@@ -169,13 +169,13 @@ class Store:
 
     def real_sessions(self, family: str) -> Iterator[tuple[Session, int]]:
         """Yield a family's sessions that can hold a real system's answers, newest first, with their call counts."""
-        rows = self.query(f"SELECT *, {_REAL_SESSIONS} ORDER BY id DESC", family)
+        rows = self.query(f"{_REAL_SESSIONS} ORDER BY id DESC", family)
         return ((row_session(row), row["call_count"]) for row in rows)
 
     def real_session_sizes(self, family: str) -> list[SessionSize]:
         """Return enough of a family's real sessions, oldest first, to tell when one has come, gone or grown."""
         # As one row, since each row gives up the GIL, and is slow to get it back from a thread that is learning.
-        sizes = f"SELECT json_group_array(json_array(id, started, call_count)) FROM (SELECT *, {_REAL_SESSIONS})"
+        sizes = f"SELECT json_group_array(json_array(id, started, call_count)) FROM ({_REAL_SESSIONS})"
         return sorted(map(SessionSize._make, json.loads(self.query(sizes, family)[0][0])))
 
     def extra_reads_of(self, *recordings: str) -> list[Session]:

@@ -148,7 +148,7 @@ def test_a_large_world_says_that_it_is_a_sample_until_the_whole_has_come(lab, pa
     page.route("**/api/world?family=default", lambda route: held.append(route))
     with ui(lab) as api:
         visit(page, api, "world")
-        expect(page.get_by_text("only what the latest 1 of 3 sessions show")).to_be_visible()
+        expect(page.get_by_text("from the latest 1 session alone")).to_be_visible()
         expect(page.get_by_role("article", name="get_charge")).to_be_visible()
         expect(page.get_by_role("heading", name="What to record next")).to_have_count(0)
         held[0].continue_()

@@ -128,8 +128,8 @@ const sampled = (view) => [
     "p.card.marked",
     { role: "status" },
     h("strong", {}, "Still learning. "),
-    `This is only what the latest ${view.sessions.toLocaleString()} of ${counted(view.sessions_in_family, "session")} `,
-    "show. The page will change when all have been read.",
+    `This is from the latest ${counted(view.sessions, "session")} alone. `,
+    "The page will change when all have been read.",
   ),
   systems(view),
 ];
