@@ -1,4 +1,4 @@
-"""How long each page of the web app takes to open in Chromium, with 10,000 sessions and two runs of 2,000 calls.
+"""How long each page of the web app takes to open in Chromium, with 10,000 sessions and runs of up to 2,000 calls.
 
 Usage: python benchmarks/pages.py [FOLDER]
 
@@ -20,16 +20,18 @@ from playwright.sync_api import Page, sync_playwright
 SESSIONS, CALLS = 10_000, 2000
 
 
-def _record(name: str) -> None:
+def _record(name: str, calls: int) -> None:
     """Record one conversation in which every turn calls a tool. Each such run is given another input."""
-    requests = growth.conversation(CALLS // 2, uses_tools=True)
+    requests = growth.conversation(calls // 2, uses_tools=True)
     growth.proxy_cost("record", name, ((*sent, body.replace(b"Hello", name.encode())) for *sent, body in requests))
 
 
 def _make_store() -> None:
     with growth.upstream():
-        _record("one")
-        _record("other")
+        _record("one", CALLS)
+        _record("other", CALLS)
+        _record("half", CALLS // 2)
+        _record("other-half", CALLS // 2)
     Path("elsewise.toml").write_text(Path("elsewise.toml").read_text() + learning.POLICY)
     Path("visits.jsonl").write_text("\n".join(map(learning.transcript, range(SESSIONS))))
     rig.seconds(rig.ELSEWISE, "import", "visits.jsonl")
@@ -49,7 +51,8 @@ def measure() -> None:
         "a search of them": ("sessions?q=s99", "td"),
         "a long session": ("session?name=one", "article"),
         "its review": ("review", ".reviewing"),
-        "two of them side by side": ("diff?a=one&b=other", "article"),
+        "side by side, 2,000 calls in all": ("diff?a=half&b=other-half", "article"),
+        "side by side, 2,000 calls each": ("diff?a=one&b=other", "article"),
         "trust": ("trust", "td"),
         "the world": ("world", "article"),
     }
