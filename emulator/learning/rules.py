@@ -213,4 +213,11 @@ def split_by_outcome(examples: Examples) -> tuple[Examples, Examples]:
     counts = Counter(filter(None, map(outcome, examples)))
     # With no `failure` pattern, errors may be successes in the form of text. A record is the likelier success.
     usual = max(counts, key=lambda each: (each[1] is not str, counts[each]), default=False)
-    return [each for each in examples if outcome(each) == usual], [each for each in examples if outcome(each) != usual]
+    successes = [each for each in examples if outcome(each) == usual]
+
+    def is_like_success(example: Example) -> bool:
+        """A call by name has no status of its own, so it cannot differ by that from the same tool's HTTP calls."""
+        parsed = example.scope.parsed
+        return parsed.method is None and not parsed.call.failed and type(example.value) is type(successes[0].value)
+
+    return successes, [each for each in examples if outcome(each) != usual and not is_like_success(each)]

@@ -1,11 +1,13 @@
 """Unrecorded calls to a tracker, each compared with what the tracker itself answers."""
 
+import json
 from urllib.parse import parse_qsl
 
 import pytest
 
 from support.lab import message_of, source_of, tool
-from support.tracker import POLICY, Tracker, record, send
+from support.tracker import POLICY, Tracker, record, send, ticket
+from support.visits import import_visits
 
 SESSIONS = {
     "browse": ["GET /tickets?limit=4", "GET /tickets?limit=4&offset=4", "GET /tickets?queue=web", "GET /tickets/77"],
@@ -241,3 +243,13 @@ def test_a_call_by_name_borrows_the_answer_that_the_same_call_got_over_http(lab)
         borrowed = client.post("/tools/get_page", json={"name": "two"})
         assert (source_of(borrowed), borrowed.text) == ("borrowed", real.text)
         assert source_of(client.post("/tools/get_page", json={"name": "three"})) == "rejected"
+
+
+def test_a_recording_from_before_the_upstream_was_named_does_not_cost_a_tool_its_rule(lab):
+    made = json.dumps(ticket(8, "lift stuck"))
+    import_visits(lab, {"by-name": [("create_ticket", {"title": "lift stuck"}, made)]}, POLICY)
+    lab.upstream.handler = Tracker()
+    record(lab, {title: [("POST /tickets", {"title": title})] for title in ("door stuck", "lamp out")})
+    with lab.proxy("emulate", "lamp out") as client:
+        reply = send(client, "POST /tickets", {"title": "fan loud"})
+    assert (source_of(reply), reply.status_code, reply.json()["title"]) == ("derived", 201, "fan loud")
