@@ -225,6 +225,7 @@ class Drafter:
                 self._add(_mcp_tool(name, tool))
         for call in catalog.rehome(session, calls):
             request = call.request
+            count = int(session.recording is None)  # a replay repeats its recording's calls
             if request.upstream in session.upstreams:
                 seen = dict(session.upstreams[request.upstream])
                 seen["kind"] = "model" if seen.get("kind") == "model" else None
@@ -232,14 +233,14 @@ class Drafter:
             if catalog.identify(request).declared or request.upstream not in (TOOLS, *catalog.upstreams):
                 continue
             if call.door == "mcp" and call.tool:
-                self._add(_mcp_tool(call.tool, {})).calls += 1
+                self._add(_mcp_tool(call.tool, {})).calls += count
             elif request.tool_name is not None:
-                self._add(_named_tool(request.tool_name)).calls += 1
+                self._add(_named_tool(request.tool_name)).calls += count
             elif not Readings(request).doubt:
                 tool = _http_tool(call)
                 if route_dialect(request.method, request.path) and "model" in as_dict(request.content.value):
                     tool.why = f'this looks like a model: set kind = "model" on {request.upstream!r} instead'
-                self._add(tool).calls += 1
+                self._add(tool).calls += count
         if session.mode in ("record", "import"):  # a run's held calls show nothing of the agent
             self._add_asked(catalog, ToolRounds(calls))
 

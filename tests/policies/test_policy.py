@@ -357,3 +357,10 @@ def test_a_preset_knows_failures_and_secrets_and_yields_to_the_configuration(lab
         client.post("/slack/chat.postMessage")
         client.post("/stripe/v1/tokens", data={"payment_method_data[card][number]": "4242424242424242"})
     assert lab.calls()[0].failed and b"42424242" not in lab.stored_bytes()
+
+
+def test_a_draft_counts_a_call_once_however_often_it_was_replayed(lab):
+    for mode in ("record", "replay"):
+        with lab.proxy(mode) as client:
+            client.get("/api/items")
+    assert [each["calls"] for each in lab.json("policy", "suggest")["tools"]] == [1]
