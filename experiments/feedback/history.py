@@ -23,6 +23,8 @@ class OutcomeEntry(ResultModel):
     by: str | None = None
     """The reviewer who settled it, or the experiment and configuration that judged it."""
     reasons: list[str] = []
+    by_likeness: bool = False
+    """Whether the verdict only says if the run did as its recording did."""
 
 
 class OutcomeHistory(ResultModel):
@@ -83,6 +85,7 @@ def outcome_history(store: Store, session: Session) -> OutcomeHistory:
             at=known[number].started,
             by=f"{known[number].name}, under {cell.config}",
             reasons=cell.judging.overruled_reasons if cell.judging.overruled else cell.reasons,
+            by_likeness=cell.judging.by_likeness,
         )
         for number, cell in cells
     ]

@@ -48,6 +48,10 @@ def test_from_the_demos_session_to_a_what_if_to_its_diff_by_keyboard(lab, demo, 
         see(page, "Two runs, side by side", "diff")
         expect(page.get_by_text("First divergence")).to_be_in_viewport()
         expect(page.locator(".endings .reasons")).to_contain_text("refund")
+        page.locator(".headings a").last.press("Enter")
+        outcome = page.get_by_role("region", name="Outcome and its history")
+        expect(outcome).to_contain_text("refund")
+        expect(outcome).to_contain_text("only checked against what its recording did")
 
         press(page, "link", "Experiments")
         see(page, "Experiments", "experiments")

@@ -255,3 +255,22 @@ def test_two_runs_are_picked_without_typing_and_differ_by_word_under_headings_th
         page.get_by_label("Another run of this task").select_option(label="second (failure)")
         press(page, "button", "Compare")
         expect(page.locator(".headings a")).to_have_text(["third", "second"])
+
+
+def test_side_by_side_opens_at_both_calls_where_each_run_used_another_tool(lab, page):
+    for name in ("hold", "lend"):
+        run = transcript(name)
+        run["messages"][2]["tool_calls"][0]["function"]["name"] = name
+        import_runs(lab, run)
+    with ui(lab) as api:
+        visit(page, api, "diff?a=hold&b=lend")
+        expect(page.get_by_role("article").filter(has_text="First divergence")).to_contain_text("only in A")
+        expect(page.get_by_role("article").filter(has_text="only in B")).to_be_visible()
+        expect(page.get_by_text("1 earlier call")).to_be_visible()
+
+
+def test_a_held_write_says_that_its_reply_was_made_up(lab, page):
+    add_session(Session("held", "emulate"), [tool_call(source="derived")])
+    with ui(lab) as api:
+        visit(page, api, "session?name=held")
+        expect(page.locator(".held")).to_contain_text("made up")

@@ -29,6 +29,17 @@ const historyTable = (history) =>
     ]),
   );
 
+// Why the verifiers gave the outcome, for as long as it stands.
+function grounds({ outcome, can_be_cleared: isOwn, history }) {
+  const verdict = history.find((each) => each.kind === "judged" && each.outcome === outcome);
+  if (isOwn || !verdict) return null;
+  return [
+    verdict.reasons.map((reason) => h("p.line", {}, reason)),
+    verdict.by_likeness &&
+      h("p.line.faint", {}, "It was only checked against what its recording did, and that may itself be wrong."),
+  ];
+}
+
 function controls(state, send) {
   const isListed = OUTCOMES.includes(state.outcome);
   const other = ["", state.outcome == null ? "none" : spelled(state.outcome)];
@@ -60,6 +71,7 @@ export function outcomeBox({ name }, reload) {
         state.reversed && h("span", {}, "It was reversed later, so it does not pass."),
         controls(state, (given) => post(path, given).then(reload)),
       ),
+      grounds(state),
       state.history.length > 0 &&
         fold("details", `History (${state.history.length})`, () => historyTable(state.history)),
     );

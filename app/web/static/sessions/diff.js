@@ -137,8 +137,10 @@ function swaps({ swapped, cost_change, latency_change }) {
 }
 
 // The calls before the first divergence are folded away, so that it is on the first screen with the outcomes.
-function calls({ calls, first_divergence: parted }, names) {
-  const first = calls.find((row) => parted && row.a === parted.a && row.b === parted.b);
+function calls({ calls, first_divergence: parted, divergence }, names) {
+  // Where each run made a call that the other did not, the divergence has two rows, and starts at the earlier.
+  const isParted = (row) => (row.a === parted.a && row.b === parted.b) || (row.a && row.a === divergence?.before_call);
+  const first = parted && calls.find(isParted);
   const cards = (rows) => [
     rows.slice(0, ROWS_AT_ONCE).map((row) => rowCard(row, names, row === first)),
     rows.length > ROWS_AT_ONCE &&

@@ -15,6 +15,7 @@ import {
   link,
   pager,
   seconds,
+  sourceBadge,
   when,
 } from "../dom.js";
 import { outcomeBox } from "../review/outcome.js";
@@ -32,7 +33,7 @@ const facts = (view) => [
     view.mode,
     counted(view.call_count, "call"),
     "cost" in view && `cost ${dollars(view.cost)}`,
-    view.latency && seconds(view.latency),
+    view.latency && `${seconds(view.latency)} in calls`,
     view.task && `task ${view.task}`,
     `family ${view.family}`,
     ...Object.entries(view.tags).map((pair) => pair.join("=")),
@@ -49,6 +50,7 @@ function wouldHaveDone(name, writes, earlier) {
         "div.row",
         {},
         link(`Call ${each.number}`, "session", { name, call: each.number }),
+        each.source !== "rejected" && sourceBadge(each.source),
         problemBadge(each.problem),
         effectBadge(each),
       ),
