@@ -30,7 +30,7 @@ def as_test(sessions: list[Recorded], output: Path | None) -> dict[Path, bytes]:
     """Return the files to write: the test, and its recording beside it."""
     if len(sessions) != 1 or output is None or output.suffix != ".py":
         raise UsageError(
-            "--format pytest takes one session, and --output with the test's file, such as test_refund.py."
+            "--format pytest takes one session, and an --output whose name ends in .py, such as test_refund.py."
         )
     session = sessions[0][0]
     recording = output.with_suffix(".json")

@@ -34,7 +34,7 @@ def world_text(view: WorldView) -> str:
     lines += [table(list(_type_rows(view))) if view.types else "No reply shows a record.", ""]
     lines += [table(list(_tool_rows(view))), "", *view.warnings]
     if view.reads_wanted:
-        lines.append("These reads would help most. `elsewise record --widen 50` makes them, and more like them.")
+        lines.append("These reads would help most. `elsewise record --widen 50` adds them to a real run.")
         lines += [f"  {each.tool} {shorten(scalar_text(each.arguments), 70)}: {each.why}" for each in view.reads_wanted]
     if view.recordings_wanted:
         lines.append(f"A recording that uses one of these writes would help most: {', '.join(view.recordings_wanted)}.")

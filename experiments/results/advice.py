@@ -100,7 +100,8 @@ def _remedy(gap: Gap, modes: set[str]) -> tuple[str, str]:
         return f"{AGAIN} {flag}", "sends the reads that had no answer to the live system, and still no write"
     if gap.lacked == "write":
         brief = f"elsewise simulator brief {shlex.quote(gap.upstream or 'tools')} --dir brief{family}"
-        return brief, "lets a coding agent write a simulator that answers the writes"
+        quicker = ". Or pass --mode shadow, which reads live and stubs such writes" if modes == {"emulate"} else ""
+        return brief, f"lets a coding agent write a simulator that answers the writes{quicker}"
     if gap.lacked == "undeclared":
         return "elsewise policy suggest", "drafts the declarations that these tools need before they can be answered"
     if gap.lacked == "model":
