@@ -19,7 +19,13 @@ function advice({ family, reads_wanted: reads, recordings_wanted: writes, tools 
       h("p.row.under", {}, writes.map(command)),
     ],
     reads.length > 0 && [
-      h("p.line", {}, "These reads would help most. ", command("elsewise record --widen 50"), " adds them to a real run."),
+      h(
+        "p.line",
+        {},
+        "These reads would help most. ",
+        command("elsewise record --widen 50"),
+        " adds them to a real run.",
+      ),
       h("ul", {}, reads.map(read)),
     ],
     !tools.some((each) => each.scores.length) &&
