@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
@@ -24,7 +24,6 @@ from .match.readings import Readings
 from .match.rules import MatchRule
 
 _Match = tuple[str, Tool, MatchRule]
-_MOST_NAMES_KEPT = 1000
 _STRENGTH: dict[Effect, int] = {"pure": 0, "read": 1, "write": 2}
 
 
@@ -86,7 +85,7 @@ class Catalog:
         self._result_masks = tuple((name, mask) for name, mask in tool_masks if mask.path[0] == "result")
         self._mcp_endpoints: set[tuple[str, str]] = set()
         self._annotated: dict[tuple[str, str], str] = {}
-        self._named: dict[tuple[str, str | None, str], Operation] = {}
+        self._named = lru_cache(maxsize=1000)(self._identify_named)
         self._rules: dict[str | None, list[_Match]] = {}
         for name, tool in config.tools.items():
             self._rules.setdefault(tool.upstream, []).extend((name, tool, rule) for rule in tool.match)
@@ -150,12 +149,7 @@ class Catalog:
 
         `own_effect` is what the tool says of itself. The configuration can make it stronger, never weaker.
         """
-        key = name, upstream_name, own_effect
-        if (operation := self._named.get(key)) is None:
-            operation = self._identify_named(*key)
-            if len(self._named) < _MOST_NAMES_KEPT:
-                self._named[key] = operation
-        return operation
+        return self._named(name, upstream_name, own_effect)
 
     def _identify_named(self, name: str, upstream_name: str | None, own_effect: str) -> Operation:
         tools = self.config.tools

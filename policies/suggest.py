@@ -223,9 +223,9 @@ class Drafter:
         for name, tool in listed.items():
             if not catalog.named(name).declared:
                 self._add(_mcp_tool(name, tool))
+        count = int(session.recording is None)  # a replay repeats its recording's calls
         for call in catalog.rehome(session, calls):
             request = call.request
-            count = int(session.recording is None)  # a replay repeats its recording's calls
             if request.upstream in session.upstreams:
                 seen = dict(session.upstreams[request.upstream])
                 seen["kind"] = "model" if seen.get("kind") == "model" else None

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ...experiments.models import Estimate
 from ...experiments.trust.backtest import Backtest, Mistake, SourceScore
 from ...experiments.trust.scores import backtest_scores
 from ...recordings.matching.differences import Difference
 from ...recordings.store.search import call_number
 from ...recordings.store.store import Store
-from ..terminal import counted, dollars, table
+from ..terminal import counted, dollars, ranged, table
 
 View = dict[str, Any]
 
@@ -47,7 +48,7 @@ def backtest_view(result: Backtest, store: Store) -> View:
 
 def _row(name: str, source: str, score: View) -> tuple[Any, ...]:
     interval = score["interval"]
-    accuracy = f"{score['accuracy']:.1%} ({interval[0]:.1%} to {interval[1]:.1%})" if interval else "-"
+    accuracy = ranged(Estimate(value=score["accuracy"], low=interval[0], high=interval[1])) if interval else "-"
     return name, source, score["right"], score["wrong"], score["refused"], accuracy
 
 

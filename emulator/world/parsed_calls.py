@@ -169,8 +169,13 @@ class ParsedCall:
         return bool(operation.tool) and not (operation.path_template and ".*" in operation.path_template.pattern)
 
     @cached_property
+    def _plain_steps(self) -> tuple[tuple[str, bool], ...]:
+        """Its path's segments, before any is guessed to be an id."""
+        return path_steps(self.call.request, self.entry.operation)
+
+    @cached_property
     def _steps(self) -> list[tuple[str, bool]]:
-        steps = list(path_steps(self.call.request, self.entry.operation))
+        steps = list(self._plain_steps)
         if self._has_own_route:
             return steps
         steps = [(step, is_key or is_token(step)) for step, is_key in steps]
@@ -182,7 +187,7 @@ class ParsedCall:
     @property
     def is_path_guessed(self) -> bool:
         """Whether its last segment is only taken to be an id. `/tickets/count` looks just like one ticket."""
-        return self._steps != list(path_steps(self.call.request, self.entry.operation))
+        return self._steps != list(self._plain_steps)
 
     @cached_property
     def tool(self) -> str:
