@@ -10,7 +10,7 @@ from .credentials import JWT, SECRET_PREFIX, STAND_IN, is_distinctive
 
 # Letters only, so that a pattern for digits never finds a placeholder.
 _HEX_TO_LETTERS = str.maketrans("0123456789abcdef", "abcdefghijklmnop")
-# To look for one text is about ten times as quick as to run a searcher.
+# A searcher for one text is some fifty times as quick as a searcher for several.
 _MOST_SOUGHT_SINGLY = 12
 
 
@@ -49,6 +49,8 @@ class Vault:
         self._spellings: list[bytes] = []
         self._searchers: list[tuple[int, BytesAhoCorasick]] = []
         """Each finds the spellings from that position up to the next one's."""
+        self._single_searchers: list[BytesAhoCorasick] = []
+        """Each finds one of the spellings that come after those."""
         self._searched = self._reported = 0
         self.has_news = False
         self._remembered: dict[str, str] = {}
@@ -97,24 +99,29 @@ class Vault:
         self.state = hmac.digest(self.state, to_bytes(kept + placeholder), "sha256")
 
     def _catch_up(self) -> None:
-        """Add a searcher for the new spellings. It takes in those that are no larger, so that few are ever needed."""
+        """Make searchers for the new spellings: one for each while they are few, and then one for them all.
+
+        That one takes in the earlier ones that are no larger, so that few are ever needed.
+        """
         start, end = self._searched, len(self._spellings)
+        if end - start <= _MOST_SOUGHT_SINGLY:
+            new = self._spellings[start + len(self._single_searchers) :]
+            self._single_searchers += [searcher_for([spelling]) for spelling in new]
+            return
         while self._searchers and start - self._searchers[-1][0] <= 4 * (end - start):
             start = self._searchers.pop()[0]
         self._searchers.append((start, searcher_for(self._spellings[start:])))
         self._searched = end
+        self._single_searchers = []
 
     def replace_all(self, data: bytes) -> bytes:
-        if len(self._spellings) - self._searched > _MOST_SOUGHT_SINGLY:
+        if len(self._spellings) > self._searched + len(self._single_searchers):
             self._catch_up()
         spans = []
         for _, searcher in self._searchers:
             spans += searcher.find_matches_as_indexes(data)
-        for secret in self._spellings[self._searched :]:
-            start = data.find(secret)
-            while start >= 0:
-                spans.append((0, start, start + len(secret)))
-                start = data.find(secret, start + len(secret))
+        for searcher in self._single_searchers:
+            spans += searcher.find_matches_as_indexes(data)
         if not spans:
             return data
         spans.sort(key=lambda span: (span[1], -span[2]))
