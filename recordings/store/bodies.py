@@ -14,7 +14,10 @@ _LONGEST_CHAIN = 128
 _CONTEXT = 2**14
 _FIRST_COMPARED = 256
 _LONGEST_ADDITION = 1500
-_QUICK, _USUAL = zstd.ZstdCompressor(-20), zstd.ZstdCompressor(1)
+_LITERAL_COMPRESSION = 1002  # zstd's ZSTD_c_literalCompressionMode, which Python has no name for
+# It spends little time on finding repeats, but unlike a plain quick level, it gives common bytes short codes.
+_QUICK = zstd.ZstdCompressor(options={zstd.CompressionParameter.compression_level: -50, _LITERAL_COMPRESSION: 1})
+_USUAL = zstd.ZstdCompressor(1)
 
 
 def _shared_length(a: bytes, b: bytes, limit: int, *, at_end: bool) -> int:
