@@ -16,6 +16,7 @@ from ..recordings.calls import INVENTING_SOURCES
 from ..recordings.errors import ElsewiseError, StoreError, did_you_mean
 from ..recordings.http.messages import TOOLS, Request
 from ..recordings.matching.operations import Operation
+from ..recordings.redaction.redactor import drop_parsed
 from ..recordings.store.store import Store
 from .delivery import Delivery
 from .exchange import Answer, AnswerSource, Client, Exchange, Hold, Requested
@@ -171,8 +172,7 @@ class Engine:
                 f"There is no upstream named {request.upstream!r}.{did_you_mean(request.upstream, catalog.upstreams)} "
                 f"The base URL must end in one of {', '.join(catalog.upstreams)}; add others under [upstreams].",
             )
-        operation = catalog.identify(request)
-        if operation.kind == "model" and run.policy.mode != "record":
+        if run.policy.mode != "record" and (operation := catalog.identify(request)).kind == "model":
             try:
                 return await self._holding.handle(run, request, operation, client)
             except StoreError as error:
@@ -191,11 +191,12 @@ class Engine:
         """Take one call through the policy and the sources, store it, and send its answer."""
         catalog = run.policy.catalog
         intervention = run.intervention
-        operation = catalog.identify(request)
         exchange = None
         objection = None
         run.under_way += 1
+        self.tally.under_way += 1
         try:
+            operation = catalog.identify(request)
             if operation.kind == "tool" and run.policy.uses_replicas:
                 await self.sandboxes.of(run, client.address.root)
             try:
@@ -214,6 +215,8 @@ class Engine:
             elif hold and hold.is_rebuilt:
                 operation = replace(operation, is_rebuilt=True)
             call = run.begin(client.address.mark_request(request), operation, is_settled=hold is not None)
+            if run.policy.mode == "record":
+                await self._before_going_live(request, operation)
             if requested:
                 call.door = "in-process" if requested.own_result else "held"
                 call.tool = call.tool or requested.tool_call.name
@@ -241,11 +244,22 @@ class Engine:
             raise Refusal(MISS, "elsewise_store_failed", f"{error} The request {outcome}.") from error
         finally:
             run.under_way -= 1
+            self.tally.under_way -= 1
             if exchange:
                 run.last_used = exchange.call.ended
                 self.tally.count(exchange.call)
                 if exchange.resources:
                     exchange.resources.close()
+
+    async def _before_going_live(self, request: Request, operation: Operation) -> None:
+        """Free what a call that is being recorded needs no longer, and let the calls that came with it catch up.
+
+        Calls that take each step together find its code in the CPU's caches, which is known as cohort scheduling.
+        """
+        if operation.kind == "model":
+            drop_parsed(request)
+        if self.tally.under_way > 1:
+            await asyncio.sleep(0)
 
     async def _deliver(self, exchange: Exchange, delivery: Delivery) -> None:
         try:

@@ -18,6 +18,7 @@ class Tally:
     """The number of calls and their total seconds, by kind, effect, source and state."""
     tokens: Counter[str] = field(default_factory=Counter)
     turned_away: int = 0
+    under_way: int = 0
 
     def count(self, call: Call) -> None:
         totals = self.calls.setdefault((call.kind, call.effect, call.source, call.state), [0, 0])
@@ -54,9 +55,7 @@ class _Collector:
             "elsewise_dropped_calls", "Calls that the store failed to keep.", len(runs.store.dropped)
         )
         yield GaugeMetricFamily("elsewise_open_sessions", "Sessions that have not ended.", len(runs.open))
-        yield GaugeMetricFamily(
-            "elsewise_calls_under_way", "Calls in progress.", sum(run.under_way for run in runs.open)
-        )
+        yield GaugeMetricFamily("elsewise_calls_under_way", "Calls in progress.", tally.under_way)
 
 
 def metrics_page(tally: Tally, runs: RunRegistry) -> tuple[Headers, bytes]:

@@ -1,4 +1,4 @@
-"""Group commit: the calls that are saved in one turn of the event loop share one transaction.
+"""Group commit: the calls that are saved at about the same moment share one transaction.
 
 It never waits for another process's lock, which would stop the loop. The queue is kept, and tried again in a moment.
 """
@@ -24,6 +24,9 @@ _RETRY_SECONDS = 2
 _KEEP_SERVING_SECONDS = 0.25
 _MOST_QUEUED = 100_000
 _FLUSHES_PER_CHECKPOINT = 100
+_LONG_LOG_PAGES = 4000
+# A commit costs more than storing two calls. So under load it waits this many turns of the loop for more.
+_COMMIT_DELAY_TURNS = 4
 
 
 class _Waiter(NamedTuple):
@@ -48,6 +51,8 @@ class Committer:
         self._locked_since: float | None = None
         self._has_warned_of_lock = False
         self._flushes = 0
+        self._was_shared = False
+        """Whether several calls waited for the last commit."""
         self._checkpoint: asyncio.Future[None] | None = None
 
     def soon(self, session: Session) -> None:
@@ -64,9 +69,15 @@ class Committer:
         """Wait until the queue is written. Raises StoreError if that fails, unless the user chose to keep serving."""
         loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self.flush)
+            loop.call_soon(self._flush_after, _COMMIT_DELAY_TURNS if self._was_shared else 0)
         self._waiting.append(_Waiter(session, done := loop.create_future(), time.monotonic()))
         await done
+
+    def _flush_after(self, turns: int) -> None:
+        if turns:
+            asyncio.get_running_loop().call_soon(self._flush_after, turns - 1)
+        else:
+            self.flush()
 
     def add_session(self, session: Session, *, rename: bool) -> None:
         """Store a new session. If the store is locked, it gets its name now and its id when the queue is written."""
@@ -109,6 +120,7 @@ class Committer:
             self._resting_until = time.monotonic() + _RETRY_SECONDS
             failures = {}
         waiting, self._waiting = self._waiting, []
+        self._was_shared = len(waiting) > 1
         for waiter in waiting:
             _tell(waiter, failures.get(waiter.session.name))
         if failures:
@@ -134,11 +146,18 @@ class Committer:
         return failures
 
     def _checkpoint_if_due(self) -> None:
-        """Have a thread copy the log to the file, so that little is left when SQLite itself does that in a commit."""
         self._flushes += 1
         if self._flushes >= _FLUSHES_PER_CHECKPOINT and (self._checkpoint is None or self._checkpoint.done()):
             self._flushes = 0
-            self._checkpoint = asyncio.get_running_loop().run_in_executor(None, connection.checkpoint, self._store.path)
+            self._checkpoint = asyncio.create_task(self._copy_log())
+
+    async def _copy_log(self) -> None:
+        """Copy the write-ahead log to the file on a thread, so that SQLite need not do that in a commit.
+
+        A log starts again only if no commit came during its copying. So the last pages of a long one are copied here.
+        """
+        if await asyncio.to_thread(connection.checkpoint, self._store.path) > _LONG_LOG_PAGES:
+            connection.checkpoint(self._store.path)
 
     def _wait_for_lock(self, error: StoreBusy) -> None:
         """Arrange to try again, and let go of the calls that have waited long enough."""

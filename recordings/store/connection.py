@@ -58,11 +58,16 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
         db.execute(f"PRAGMA user_version = {len(VERSIONS)}")
 
 
-def checkpoint(path: Path) -> None:
-    """Copy what it can of the write-ahead log into the file, through a connection of its own, and wait for nobody."""
+def checkpoint(path: Path) -> int:
+    """Copy what it can of the write-ahead log into the file, through a connection of its own, and wait for nobody.
+
+    Return the log's length in pages if all of it was copied, and otherwise 0.
+    """
     address = f"{path.absolute().as_uri()}?mode=rw"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as db:
-        db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        is_busy, pages, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        return 0 if is_busy or copied < pages else pages
+    return 0
 
 
 def connect(path: Path) -> sqlite3.Connection:
@@ -74,6 +79,7 @@ def connect(path: Path) -> sqlite3.Connection:
         version = _version(db, path)
         if version == 0:
             path.chmod(0o600)  # SQLite gives its side files the same mode
+            db.execute("PRAGMA page_size = 8192")  # a commit makes two system calls for each page
         _switch_to_wal(db)
         for pragma in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON", "wal_autocheckpoint = 8000"):
             db.execute(f"PRAGMA {pragma}")

@@ -1,8 +1,10 @@
 import asyncio
+import random
 import resource
 import sqlite3
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -12,7 +14,7 @@ from elsewise.recordings.http.messages import Request
 from elsewise.recordings.store import connection
 from elsewise.recordings.store.store import Store
 
-from support.lab import ELSEWISE, agent, message_of, wait_until
+from support.lab import CHAT, ELSEWISE, agent, chat, message_of, wait_until
 
 
 def test_the_store_is_private_in_wal_mode_and_readable_by_other_tools(lab):
@@ -129,3 +131,30 @@ def test_a_request_that_was_packed_ahead_reads_back_whole(tmp_path, meanwhile):
             store.delete(removed, [kept])
         store.save_calls(kept, calls[-1:])
         assert [each.request.body for each in store.calls(kept)] == [each.request.body for each in calls]
+
+
+def test_a_large_text_with_no_repeats_is_stored_smaller_and_reads_back_whole(tmp_path):
+    bodies = [random.Random(seed).randbytes(20_000).hex().encode() for seed in range(3)]
+    with Store(tmp_path / "store.db") as store:
+        store.add_session(session := Session("s", "record"))
+        store.save_calls(session, [Call(Request("api", "POST", "/", body=body)) for body in bodies])
+        assert [call.request.body for call in store.calls(session)] == bodies
+        assert store.query("SELECT max(length(data)) FROM bodies")[0][0] < 24_000
+
+
+def test_calls_that_come_together_are_each_stored_before_their_reply(lab, monkeypatch):
+    monkeypatch.setattr("elsewise.proxy.runs.committer._FLUSHES_PER_CHECKPOINT", 3)
+    monkeypatch.setattr("elsewise.proxy.runs.committer._LONG_LOG_PAGES", 0)
+
+    def converse(name):
+        with closing(sqlite3.connect("elsewise.db")) as db:
+            for number in range(1, 16):
+                client.post(f"/s/{name}{CHAT}", json=chat(f"{name} {number}"))
+                stored = "SELECT count(*) FROM calls JOIN sessions ON sessions.id = session_id WHERE name = ?"
+                assert db.execute(stored, [name]).fetchone() == (number,)
+
+    with lab.proxy("record", None) as client, ThreadPoolExecutor(8) as threads:
+        list(threads.map(converse, "abcdefgh"))
+        wait_until(lambda: "elsewise_calls_under_way 0" in client.get("/metrics").text)
+    for name in "abcdefgh":
+        assert [call.request.content.value for call in lab.calls(name)] == [chat(f"{name} {n}") for n in range(1, 16)]
