@@ -35,13 +35,15 @@ def as_count(value: Any) -> int:
 
 def dicts(value: Any) -> list[dict[str, Any]]:
     """Return the objects in a list."""
-    return [item for item in as_list(value) if isinstance(item, dict)]
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
 def dig(value: Any, *keys: str) -> Any:
     """Follow keys down through nested objects. Return None if one is missing."""
     for key in keys:
-        value = as_dict(value).get(key)
+        if not isinstance(value, dict):
+            return None
+        value = value.get(key)
     return value
 
 

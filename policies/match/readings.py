@@ -7,8 +7,8 @@ read only if it is one however it is read, and as a write if any reading makes i
 import posixpath
 import re
 from collections.abc import Iterator
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from ...recordings.http.bodies import parse_form
@@ -35,7 +35,15 @@ _PATH_HABITS = (
 )
 
 
-def _path_readings(path: str) -> set[str]:
+class _Paths(NamedTuple):
+    """The ways to read one path, decoded, and why no rule can vouch for it, if so."""
+
+    readings: frozenset[str]
+    doubt: str | None
+
+
+@lru_cache(maxsize=128)
+def _read_path(path: str) -> _Paths:
     found = {path}
     unread = [] if _PLAIN_PATH.fullmatch(path) else [path]
     while unread and len(found) <= _MOST_PATHS:
@@ -43,7 +51,12 @@ def _path_readings(path: str) -> set[str]:
         new = {habit(current) for habit in _PATH_HABITS} - found
         found |= new
         unread += new
-    return found
+    doubt = None
+    if len(found) > _MOST_PATHS:
+        doubt = "its path can be read in too many ways"
+    elif any(map(_DOT_SEGMENT.search, found)):
+        doubt = "its path has a dot segment"
+    return _Paths(frozenset(decoded_path(each) or "/" for each in found), doubt)
 
 
 def _fold(name: str) -> str:
@@ -111,8 +124,7 @@ class Readings:
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        self._raw_paths = _path_readings(request.path or "/")
-        self.paths = {decoded_path(path) or "/" for path in self._raw_paths}
+        self.paths, self._path_doubt = _read_path(request.path or "/")
         self._headers = _header_values(request)
         self._trees = _field_trees(request)
         self._top_names = _top_names(self._trees)
@@ -147,10 +159,8 @@ class Readings:
     def doubt(self) -> str | None:
         """Why no rule can vouch for this request, if so."""
         request = self.request
-        if len(self._raw_paths) > _MOST_PATHS:
-            return "its path can be read in too many ways"
-        if any(map(_DOT_SEGMENT.search, self._raw_paths)):
-            return "its path has a dot segment"
+        if self._path_doubt:
+            return self._path_doubt
         if "#" in request.target:
             return "its target has a fragment"
         if not self._headers.keys().isdisjoint(_PATH_OVERRIDES):

@@ -143,7 +143,7 @@ def hosted_tools(dialect: Dialect, request: Request) -> list[str]:
     body = as_dict(request.content.value)
     if dialect is OTHER and not asks_for_a_turn(dialect, request):
         body = {"tools": body.get("tools")}
-    return dialect.hosted_tools(body) + in_model_name(model_in_path(request.path) or "")
+    return [*dialect.hosted_tools(body), *in_model_name(model_in_path(request.path) or "")]
 
 
 def read_events(dialect: Dialect, data: bytes, content_type: str, *, is_wary: bool = False) -> Completion:

@@ -15,6 +15,7 @@ HostedNames = Callable[[dict[str, Any]], list[str]]
 """A function that names the provider-run tools in one tool definition, which is in a dialect's own form."""
 
 
+@lru_cache(maxsize=1024)
 def _folded(name: str) -> str:
     """Return a key in lower case, with no underscores.
 
@@ -130,9 +131,10 @@ def _names_something(key: str, value: Any) -> bool:
     return bool(_REFERENCE.match(value)) or (key == "type" and _subject(value) in _ACTORS)
 
 
-def in_model_name(model: str) -> list[str]:
+@lru_cache(maxsize=64)
+def in_model_name(model: str) -> tuple[str, ...]:
     """List the provider-run tools that a model's name turns on, as `:online` does web search."""
-    return [tool for pattern, tool in _IN_MODEL_NAME.items() if pattern.search(model)]
+    return tuple(tool for pattern, tool in _IN_MODEL_NAME.items() if pattern.search(model))
 
 
 class HostedTools:

@@ -4,9 +4,11 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 from urllib.parse import quote, unquote
+
+from propcache.api import cached_property  # Python 3.11's own takes a lock, and every message pays for it
 
 from .bodies import Content, json_bytes, json_or, parse_body, parse_form
 
@@ -47,13 +49,14 @@ _PER_HOP = frozenset(
 )
 
 
+@lru_cache(maxsize=1024)
+def _is_end_to_end(name: str) -> bool:
+    return name.lower() not in _PER_HOP and not name.lower().startswith(("x-elsewise-", ":"))
+
+
 def end_to_end(headers: Iterable[tuple[str, str]]) -> Headers:
     """Return the headers that belong to the message itself."""
-    return [
-        (name, value)
-        for name, value in headers
-        if name.lower() not in _PER_HOP and not name.lower().startswith(("x-elsewise-", ":"))
-    ]
+    return [pair for pair in headers if _is_end_to_end(pair[0])]
 
 
 def upstream_name(host: str) -> str:
