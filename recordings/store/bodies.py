@@ -1,7 +1,7 @@
 """The table of bodies. Each request repeats its conversation, so a body is kept as its change from an earlier one."""
 
 import sqlite3
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,9 +14,12 @@ _LONGEST_CHAIN = 128
 _CONTEXT = 2**14
 _FIRST_COMPARED = 256
 _LONGEST_ADDITION = 1500
+# Above these sizes, new text is packed the quick way. A long reply is most often a list of like records, in which
+# looking for repeats pays well. A long request is most often prose.
+_LONG_REQUEST, _LONG_REPLY = 2**14, 2**20
 _LITERAL_COMPRESSION = 1002  # zstd's ZSTD_c_literalCompressionMode, which Python has no name for
-# It spends little time on finding repeats, but unlike a plain quick level, it gives common bytes short codes.
-_QUICK = zstd.ZstdCompressor(options={zstd.CompressionParameter.compression_level: -50, _LITERAL_COMPRESSION: 1})
+# It hardly looks for repeats, but unlike a plain quick level, it gives common bytes short codes.
+_QUICK = zstd.ZstdCompressor(options={zstd.CompressionParameter.compression_level: -200, _LITERAL_COMPRESSION: 1})
 _USUAL = zstd.ZstdCompressor(1)
 
 
@@ -86,7 +89,7 @@ class Packed:
             raise StoreError(f"A stored body is corrupt ({error}). Restore the store from a backup.") from error
 
 
-def pack(body: bytes, base: bytes, depth: int) -> tuple[bool, int, int, bool, bytes]:
+def pack(body: bytes, base: bytes, depth: int, *, is_reply: bool = False) -> tuple[bool, int, int, bool, bytes]:
     """Pack a body as its change from a base.
 
     Return whether it builds on the base, its head, its tail, whether it is compressed, and its data.
@@ -101,11 +104,13 @@ def pack(body: bytes, base: bytes, depth: int) -> tuple[bool, int, int, bool, by
         return bool(base), head, tail, False, middle
     if base and head + tail < len(middle) // 8 and len(middle) > _LONGEST_ADDITION:
         # Mostly new, so the base would help little, and making a compressor for it costs more than the rest.
-        compressor = _QUICK if len(middle) > _CONTEXT else _USUAL
+        compressor = _QUICK if len(middle) > (_LONG_REPLY if is_reply else _LONG_REQUEST) else _USUAL
         return True, head, tail, True, compressor.compress(middle, compressor.FLUSH_FRAME)
     return bool(base), head, tail, True, zstd.compress(middle, 3, zstd_dict=_context(base, head))
 
 
+Lane = tuple[str, str, str]
+"""A series of bodies that are likely to be alike: those of one kind of call, one upstream and one part of a call."""
 _MOST_REMEMBERED = 2**26
 _LANE_OVERHEAD = 300
 
@@ -145,29 +150,29 @@ class StoredBodies:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._lanes: dict[Hashable, _Last] = {}
+        self._lanes: dict[tuple[int | None, Lane], _Last] = {}
         self._size = 0
 
     def forget(self) -> None:
         self._lanes = {}
         self._size = 0
 
-    def prepack(self, session_id: int | None, lane: Hashable, body: bytes) -> Prepacked:
+    def prepack(self, session_id: int | None, lane: Lane, body: bytes) -> Prepacked:
         last = self._lanes.get((session_id, lane), _NO_LAST)
         return Prepacked(last, pack(body, last.body, last.depth))
 
-    def put(self, session_id: int | None, lane: Hashable, body: bytes, ready: Prepacked | None = None) -> int | None:
-        """Store a body, and return its id.
-
-        A lane is a series of bodies that are likely to be alike. An empty body has no row.
-        """
+    def put(self, session_id: int | None, lane: Lane, body: bytes, ready: Prepacked | None = None) -> int | None:
+        """Store a body, and return its id. An empty body has no row."""
         if not body:
             return None
         key = session_id, lane
         last = self._lanes.get(key, _NO_LAST)
         if body == last.body:
             return last.id
-        packing = ready.packing if ready and ready.base is last else pack(body, last.body, last.depth)
+        if ready and ready.base is last:
+            packing = ready.packing
+        else:
+            packing = pack(body, last.body, last.depth, is_reply=lane[-1] == "reply")
         has_base, head, tail, is_compressed, data = packing
         row = (
             session_id,

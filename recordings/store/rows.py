@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ..calls import Call, Session, Setup, Usage
 from ..http.bodies import json_bytes
 from ..http.messages import Chunk, Headers, MessageCache, Reply, Request, StoredRequest
-from .bodies import Packed, Prepacked, StoredBodies
+from .bodies import Lane, Packed, Prepacked, StoredBodies
 
 _SESSION_JSON = ("trial", "tags", "command", "doors", "outcome", "tools", "last_turns", "upstreams", "callers")
 CALL_FIELDS = [field.name for field in fields(Call) if field.name not in ("request", "reply", "usage", "id")]
@@ -75,7 +75,7 @@ def row_session(row: Row | dict[str, Any]) -> Session:
     return Session(**values | {name: json.loads(values[name]) for name in _SESSION_JSON if values[name] is not None})
 
 
-def _lane(call: Call, part: str) -> tuple[str, str, str]:
+def _lane(call: Call, part: str) -> Lane:
     return call.kind, call.request.upstream, part
 
 

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 import sqlite_utils
 from elsewise.recordings.calls import Call, Session
-from elsewise.recordings.http.messages import Request
+from elsewise.recordings.http.messages import Reply, Request
 from elsewise.recordings.store import connection
 from elsewise.recordings.store.store import Store
 
@@ -140,6 +140,18 @@ def test_a_large_text_with_no_repeats_is_stored_smaller_and_reads_back_whole(tmp
         store.save_calls(session, [Call(Request("api", "POST", "/", body=body)) for body in bodies])
         assert [call.request.body for call in store.calls(session)] == bodies
         assert store.query("SELECT max(length(data)) FROM bodies")[0][0] < 24_000
+
+
+def test_a_long_list_of_like_records_takes_a_tenth_of_its_size(tmp_path):
+    def listing(kind):
+        return Reply.of_json([{kind: n, "url": f"https://example.com/{kind}/{n}", "state": "open"} for n in range(999)])
+
+    calls = [Call(Request("api", "GET", f"/{kind}"), listing(kind)) for kind in ("issues", "pulls")]
+    with Store(tmp_path / "store.db") as store:
+        store.add_session(session := Session("s", "record"))
+        store.save_calls(session, calls)
+        assert [call.reply.body for call in store.calls(session)] == [call.reply.body for call in calls]
+        assert store.query("SELECT max(length(data)) FROM bodies")[0][0] < len(calls[1].reply.body) / 10
 
 
 def test_calls_that_come_together_are_each_stored_before_their_reply(lab, monkeypatch):
