@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import SequenceMatcher
-from functools import cached_property
 from itertools import islice, product, takewhile
 from typing import Any
+
+from propcache.api import cached_property
 
 from ..recordings.calls import Call
 from ..recordings.matching.differences import Difference, differences

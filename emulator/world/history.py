@@ -39,10 +39,11 @@ def is_real(session: Session, call: Call) -> bool:
 def parse_call(catalog: Catalog, call: Call, operation: Operation, number: int = 0) -> ParsedCall:
     server = call.request.upstream if operation.mcp else None
     text_block = mcp.text_block(call.reply) if operation.mcp and call.reply else None
-    call = replace(
-        call, request=operation.plain_request(call.request), reply=call.reply and operation.plain_reply(call.reply)
-    )
-    entry = make_entry(number, call, replace(operation, mcp=None), catalog.config.redaction_rules())
+    if operation.mcp:
+        reply = call.reply and operation.plain_reply(call.reply)
+        call = replace(call, request=operation.plain_request(call.request), reply=reply)
+        operation = replace(operation, mcp=None)
+    entry = make_entry(number, call, operation, catalog.config.redaction_rules())
     return ParsedCall(entry, call.started if call.ended > call.started else None, server, text_block)
 
 

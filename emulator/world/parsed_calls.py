@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
+
+from propcache.api import cached_property
 
 from ...recordings.calls import Call
 from ...recordings.matching.footprints import Footprint, path_steps, singular

@@ -2,12 +2,12 @@
 
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from ..http.bodies import json_or
 
-_SMALLEST = 10_000
+_SMALLEST = 2000
 _SPACE = b" \t\r\n"
 
 
@@ -38,4 +38,4 @@ class OpenList:
             return None
         added = body[len(self.head) : -len(self.tail)].lstrip(_SPACE)
         items = json_or(b"[%b]" % added[1:]) if added.startswith(b",") else None
-        return (replace(self, head=body[: -len(self.tail)]), items) if items else None
+        return (type(self)(body[: -len(self.tail)], self.tail), items) if items else None

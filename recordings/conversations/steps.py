@@ -37,14 +37,20 @@ class Conversation:
     """The call that produced each of the model's turns, by position."""
     tools: list[dict] = field(default_factory=list)
     model: str | None = None
-    essences: list[str] = field(default_factory=list)
-    """Each turn as the agent repeats it."""
     asked: int = 0
     """How many turns the latest request had. The model's reply, if it gave one, is the next."""
+    _as_repeated: list[Turn] = field(default_factory=list)
+    _essences: list[str] = field(default_factory=list)
+
+    @property
+    def essences(self) -> list[str]:
+        """Each turn as the agent repeats it. They are worked out late, since a request that only adds needs none."""
+        self._essences += map(_essence, self._as_repeated[len(self._essences) :])
+        return self._essences
 
     def extend(self, turns: list[Turn]) -> None:
         self.turns += turns
-        self.essences += map(_essence, turns)
+        self._as_repeated += turns
 
     def is_answer_in(self, later: list[Turn]) -> bool:
         """Whether the turns that follow the latest request's begin with the model's reply, in any words."""
@@ -57,9 +63,10 @@ class Conversation:
         has_reply = len(self.turns) > self.asked
         is_repeated = False
         if has_reply:
-            as_repeated = _essence(later[0])
-            is_repeated = self.essences[-1] == as_repeated
-            self.essences[-1] = as_repeated
+            reply = self._as_repeated.pop()
+            is_repeated = later[0] == reply or _essence(later[0]) == _essence(reply)
+            del self._essences[len(self._as_repeated) :]
+            self._as_repeated.append(later[0])
         self.extend(later[has_reply:])
         return later[is_repeated:]
 

@@ -80,7 +80,7 @@ def read_bill(call: Call) -> Bill:
     if counted and completion.usage:
         counted = [Charge(completion.usage)] if completion.charges is None else completion.charges
     headers = [header(call.reply.headers, name) for name in _TIER_HEADERS]
-    tiers = map(tier_named, [terms.get("speed"), *map(terms.get, _TIER_KEYS), *headers])
+    tiers = map(tier_named, filter(None, [terms.get("speed"), *map(terms.get, _TIER_KEYS), *headers]))
     return Bill(
         counted,
         tier=next(filter(None, tiers), ""),

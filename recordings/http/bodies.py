@@ -20,6 +20,7 @@ _BOUNDARY = re.compile(r'boundary=(?:"([^"]+)"|([^;\s]+))', re.IGNORECASE)
 _BRACKETED = re.compile(r"[^\[\]]+(?:\[[^\[\]]*\])+")
 _LARGE_FLOAT = re.compile(rb"e\+\d+(?:[,\]}]|$)")
 _VALUE_START = re.compile(r'\s*(?:[{\["\d-]|true|false|null|NaN|Infinity)')
+_WORD_START = re.compile(rb"(?!true|false|null|NaN|Infinity)[A-Za-z][^\x00]")  # a zero byte may be of UTF-16
 _JSON_START = re.compile(rb"[\s\x00\xef\xbb\xbf\xff\xfe]*[{\[]")
 
 
@@ -107,7 +108,8 @@ def _parse_exactly(data: bytes | str) -> Content:
 
 
 def json_or(data: bytes | str, default: Any = None) -> Any:
-    if isinstance(data, str) and not _VALUE_START.match(data):  # most text is prose, and an error is slow to raise
+    is_prose = not _VALUE_START.match(data) if isinstance(data, str) else _WORD_START.match(data)
+    if is_prose:  # most text is, and an error is slow to raise
         return default
     try:
         return parse_json(data).value

@@ -6,9 +6,10 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from operator import attrgetter
 from typing import Any
+
+from propcache.api import cached_property
 
 from ..calls import Call, Session
 from ..conversations.rounds import ToolRounds

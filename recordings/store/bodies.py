@@ -78,7 +78,8 @@ class Packed:
             link = link.base
         body = body if link else b""
         for link in reversed(chain):
-            body = body[: link.head] + link._middle(body) + body[len(body) - link.tail :]
+            base = memoryview(body)  # so that the shared parts are copied once
+            body = b"".join((base[: link.head], link._middle(body), base[len(base) - link.tail :]))
         self.recent.last = self, body
         return body
 

@@ -32,6 +32,7 @@ def talk(api, dice, indent=None, reword=str):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_reading_only_what_a_request_adds_gives_the_same_steps(api, indent, monkeypatch):
     calls = list(talk(api(), random.Random(1), indent))
+    monkeypatch.setattr(appended, "_SMALLEST", 10**9)
     whole = [(step.new_turns, step.conversation.turns) for step in steps.steps(calls)]
     monkeypatch.setattr(appended, "_SMALLEST", 0)
     placed, parsed = steps._Threads._placed, []

@@ -3,6 +3,7 @@ from itertools import pairwise
 
 import pytest
 from elsewise.recordings import dialects
+from elsewise.recordings.http.bodies import json_or
 from elsewise.recordings.http.streams import AWS_EVENTS, SSE, Splitter, aws_frame, split
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -56,3 +57,10 @@ def mutants(draw):
 @given(mutants())
 def test_no_bytes_break_a_parser_or_part_a_shortcut_from_its_long_way(target, data):
     target(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_bytes_that_begin_with_a_letter_are_json_only_if_they_are_one_of_its_words(encoding):
+    texts = ["true", "false", "null", "Infinity", "trust me", "No such order", "I"]
+    found = [json_or(text.encode(encoding), "prose") for text in texts]
+    assert found == [True, False, None, float("inf"), "prose", "prose", "prose"]
