@@ -53,6 +53,7 @@ def measure() -> None:
         "its review": ("review", ".reviewing"),
         "side by side, 2,000 calls in all": ("diff?a=half&b=other-half", "article"),
         "side by side, 2,000 calls each": ("diff?a=one&b=other", "article"),
+        "side by side, 2,000 calls each, all the same": ("diff?a=one&b=one", "article"),
         "trust": ("trust", "td"),
         "the world": ("world", "article"),
     }

@@ -33,6 +33,17 @@ class SessionPair:
             return next(row for row in self.rows if row.b and row.b.number == parted.after_call)
         return next(row for row in self.rows if row.a and row.a.number == parted.before_call)
 
+    @property
+    def parting_place(self) -> int | None:
+        """The place of the row at which the runs part, if they do.
+
+        Where each run made a call that the other did not, the divergence has two rows, and this is the earlier.
+        """
+        first = self.first
+        before_call = self.divergence and self.divergence.before_call
+        places = (at for at, row in enumerate(self.rows) if row is first or (row.a and row.a.number == before_call))
+        return next(places, None)
+
 
 def _model_facts(asked: ModelRequest) -> list[dict[str, Any] | None]:
     """Return what a model call added to its conversation, alone and with its parameters, and what it got."""

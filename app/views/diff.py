@@ -78,8 +78,13 @@ def _ending(session: Session, cell: Cell | None) -> RunEnding:
     return RunEnding(outcome=outcome, reasons=cell.reasons if cell and cell.outcome == outcome else [])
 
 
-def diff_view(catalog: Catalog, a: Recorded, b: Recorded, store: Store | None) -> SessionDiff:
-    """Align two sessions. The store knows what an experiment changed for a run, and how it judged it."""
+def diff_view(
+    catalog: Catalog, a: Recorded, b: Recorded, store: Store | None, offset: int | None = None, limit: int | None = None
+) -> SessionDiff:
+    """Align two sessions. The store knows what an experiment changed for a run, and how it judged it.
+
+    With a `limit` and no `offset`, the rows begin where the runs part.
+    """
     a, b = with_later_declarations(catalog, a), with_later_declarations(catalog, b)
     first, second = Snapshot(*a), Snapshot(*b)
     pair = pair_sessions(catalog, first, second)
@@ -87,6 +92,9 @@ def diff_view(catalog: Catalog, a: Recorded, b: Recorded, store: Store | None) -
     changes = [cell.execution.changes if cell else {} for cell in cells]
     before, after = totals_view(catalog, a), totals_view(catalog, b)
     gists = [_gists_of(catalog, first), _gists_of(catalog, second)]
+    parting = pair.parting_place
+    if offset is None:
+        offset = parting if limit and parting else 0
     return SessionDiff(
         a=before,
         b=after,
@@ -96,5 +104,9 @@ def diff_view(catalog: Catalog, a: Recorded, b: Recorded, store: Store | None) -
         divergence=pair.divergence,
         cost_change=None if before.cost is None or after.cost is None else after.cost - before.cost,
         latency_change=round(after.latency - before.latency, 4),
-        calls=[_row_view(row, gists) for row in pair.rows],
+        calls=[_row_view(row, gists) for row in pair.rows[offset:][:limit]],
+        offset=offset,
+        row_count=len(pair.rows),
+        parting_row=parting,
+        agree_until_then=all(row.change == "same" for row in pair.rows[:parting]),
     )

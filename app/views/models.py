@@ -272,3 +272,11 @@ class SessionDiff(ResultModel):
     latency_change: float
     """The change in latency from the first to the second, in seconds."""
     calls: list[DiffRow]
+    """The rows from `offset` on: all of them, unless a limit was given."""
+    offset: int
+    row_count: int
+    """How many rows there are in all."""
+    parting_row: int | None
+    """The place of the row at which the runs part, from 0. Null if no row differs."""
+    agree_until_then: bool
+    """Whether the rows before that are all the same. If not, they differ only in calls that are no tool's."""

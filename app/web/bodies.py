@@ -10,6 +10,7 @@ from ...policies.config.variations import Context, Fault
 from ...recordings.outcomes import Outcome
 
 Number = Annotated[int, Field(ge=0, lt=2**53)]
+Limit = Annotated[int, Field(ge=1, le=1000)]
 Name = Annotated[str, Field(min_length=1, max_length=500, pattern=r"^[^\x00]*$")]
 Text = Annotated[str, Field(max_length=100_000)]
 
@@ -23,7 +24,7 @@ class Input(BaseModel):
 class Page(Input):
     """Which part of a list to return."""
 
-    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+    limit: Limit = 50
     offset: Number = 0
 
 
@@ -69,10 +70,15 @@ class Label(OneSession):
 
 
 class Pair(Input):
-    """Two sessions to compare, by their names."""
+    """Two sessions to compare, by their names, and which of their rows to return.
+
+    With no `limit`, all are returned. With a `limit` and no `offset`, they begin where the runs part.
+    """
 
     a: Name
     b: Name
+    limit: Limit | None = None
+    offset: Number | None = None
 
 
 class Numbered(Input):

@@ -1,5 +1,8 @@
 """The routes for sessions, their calls and their differences."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -66,8 +69,19 @@ def show_call(context: RouteContext, given: bodies.OneCall) -> RawCall:
     return views.raw_view(calls[given.number - 1])
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Keep the garbage collector from scanning a request's many objects, which are freed without it at the end."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 @route("GET", "/diff")
+@_collector_paused()
 def diff_sessions(context: RouteContext, given: bodies.Pair) -> SessionDiff:
     """Align two sessions' calls, with the first divergence and the differences by field."""
     pair = [(session, context.store.calls(session)) for session in map(context.session, (given.a, given.b))]
-    return diff_view(Catalog(context.config), pair[0], pair[1], context.store)
+    return diff_view(Catalog(context.config), pair[0], pair[1], context.store, given.offset, given.limit)

@@ -269,6 +269,23 @@ def test_side_by_side_opens_at_both_calls_where_each_run_used_another_tool(lab, 
         expect(page.get_by_text("1 earlier call")).to_be_visible()
 
 
+def test_long_runs_side_by_side_open_at_the_divergence_and_fetch_the_rest_when_asked(lab, page):
+    for name in "ab":
+        charges = [name if number == 150 else number for number in range(260)]
+        add_session(Session(name, "record"), [tool_call({"charge": charge}) for charge in charges])
+    with ui(lab) as api:
+        visit(page, api, "diff?a=a&b=b")
+        rows = page.get_by_role("article")
+        expect(rows).to_have_count(100)
+        expect(rows.first).to_contain_text("First divergence")
+        expect(rows.first).to_contain_text("Call 151")
+        for summary, count in (("10 more calls", 110), ("150 earlier calls, the same", 210), ("50 more calls", 260)):
+            page.get_by_text(summary).click()
+            expect(rows).to_have_count(count)
+        same = [f"calls {number} and {number}" for number in range(1, 261) if number != 151]
+        expect(page.locator("article.same .faint")).to_have_text(same)
+
+
 def test_a_held_write_says_that_its_reply_was_made_up(lab, page):
     add_session(Session("held", "emulate"), [tool_call(source="derived")])
     with ui(lab) as api:

@@ -66,6 +66,17 @@ def test_the_proxy_has_no_way_to_the_api(lab, api):
         assert client.get("/_elsewise/api/sessions", headers=bearer(TOKEN)).status_code >= 400
 
 
+def test_a_diff_has_every_row_unless_a_limit_is_given(lab, api):
+    whole = api.get("/diff?a=a&b=b").json()
+    rows, parting = whole["calls"], whole["parting_row"]
+    assert (whole["offset"], whole["row_count"]) == (0, len(rows)) and rows[parting] == whole["first_divergence"]
+    assert api.get("/diff?a=a&b=b&limit=1").json() == whole | {"offset": parting, "calls": [rows[parting]]}
+    assert api.get("/diff?a=a&b=b&limit=2&offset=0").json()["calls"] == rows[:2]
+    assert api.get("/diff?a=a&b=b&offset=99").json()["calls"] == []
+    same = api.get("/diff?a=a&b=a&limit=1").json()
+    assert (same["parting_row"], same["offset"], same["agree_until_then"]) == (None, 0, True)
+
+
 def test_sessions_are_searched_shown_compared_and_labelled(lab, api):
     assert [each["name"] for each in api.get("/sessions?family=default&limit=1").json()["sessions"]] == ["b"]
     assert api.get("/sessions", params={"q": "%' OR 1=1 --"}).json()["total"] == 0

@@ -1,96 +1,12 @@
 // Two runs side by side, under headings that stay in view.
 
 import { get } from "../api.js";
-import {
-  address,
-  badge,
-  counted,
-  dollars,
-  effectBadge,
-  faint,
-  fold,
-  h,
-  link,
-  seconds,
-  sessionLink,
-  signed,
-  sourceBadge,
-} from "../dom.js";
-import { outcomeBadge, problemBadge, stateBadges } from "./labels.js";
+import { address, counted, dollars, faint, fill, fold, h, problem, seconds, sessionLink, signed } from "../dom.js";
+import { outcomeBadge, stateBadges } from "./labels.js";
 import { runPicker } from "./picker.js";
-import { markedWords } from "./words.js";
 
 const ROWS_AT_ONCE = 100;
 const SWAPS_AT_FIRST = 3;
-const CHANGES = { "only in a": "only in A", "only in b": "only in B" };
-
-const both = (make) =>
-  h(
-    "div.sides",
-    {},
-    [0, 1].map((n) => h("div", {}, make(n))),
-  );
-
-function changes(list) {
-  return list.map(({ field, before, after, whole }) => {
-    const marked = markedWords(...(whole ?? [before, after]));
-    return [h("div.field", {}, h("code", {}, field)), both((n) => h("pre", {}, marked[n]))];
-  });
-}
-
-// A part that counts as the same is not marked, although made-up ids and times may differ in it.
-function texts(row, part) {
-  const [before, after] = row.sides.map((side) => side?.[part] ?? "");
-  if (!before && !after) return null;
-  const differs = row.differences.some(({ field }) => field.startsWith(part === "sent" ? "request" : "reply"));
-  const shown = differs ? markedWords(before, after) : [before, after];
-  const label = part === "sent" ? "Arguments" : "Result";
-  return both((n) => [before, after][n] && [row.call !== "model" && faint(label), h("pre", {}, shown[n])]);
-}
-
-function sides(row, names) {
-  const heading = (n, side = row.sides[n], call = [row.a, row.b][n]) =>
-    side
-      ? h(
-          "div.row",
-          {},
-          link(`Call ${call}`, "session", { name: names[n], call }),
-          sourceBadge(row.sources[n]),
-          problemBadge(side.problem),
-          effectBadge(side),
-        )
-      : faint("No such call");
-  const note = (n, side = row.sides[n]) => side?.note && row.sources[n] !== "rejected" && h("pre.note", {}, side.note);
-  return [both(heading), texts(row, "sent"), texts(row, "got"), both(note)];
-}
-
-function rowCard(row, names, isFirst) {
-  const title = [
-    h("strong", {}, row.call),
-    " ",
-    badge(row.change === "same" ? "same" : "different", CHANGES[row.change] ?? row.change),
-  ];
-  const looksSame = ["sent", "got"].every((part) => row.sides[0]?.[part] === row.sides[1]?.[part]);
-  if (row.change === "same")
-    return h(
-      "article.card.same",
-      {},
-      fold("details", [title, " ", faint(`calls ${row.a} and ${row.b}`)], () => sides(row, names)),
-    );
-  return h(
-    isFirst ? "article.card.marked" : "article.card",
-    {},
-    h("div.row", { "data-opens-here": isFirst && "nearest" }, title, isFirst && h("strong", {}, "◆ First divergence")),
-    sides(row, names),
-    row.differences.length > 0 &&
-      fold(
-        "details",
-        `${counted(row.differences.length, "difference")} by field`,
-        () => changes(row.differences),
-        isFirst && looksSame,
-      ),
-  );
-}
 
 function ending(session, { outcome, reasons }) {
   return [
@@ -119,7 +35,7 @@ function ending(session, { outcome, reasons }) {
   ];
 }
 
-function swaps({ swapped, cost_change, latency_change }) {
+function swaps({ swapped, cost_change, latency_change }, changes) {
   const rest = swapped.slice(SWAPS_AT_FIRST);
   const changed = faint(
     cost_change != null && `cost ${signed(cost_change, dollars)}`,
@@ -137,27 +53,35 @@ function swaps({ swapped, cost_change, latency_change }) {
 }
 
 // The calls before the first divergence are folded away, so that it is on the first screen with the outcomes.
-function calls({ calls, first_divergence: parted, divergence }, names) {
-  // Where each run made a call that the other did not, the divergence has two rows, and starts at the earlier.
-  const isParted = (row) => (row.a === parted.a && row.b === parted.b) || (row.a && row.a === divergence?.before_call);
-  const first = parted && calls.find(isParted);
-  const cards = (rows) => [
-    rows.slice(0, ROWS_AT_ONCE).map((row) => rowCard(row, names, row === first)),
-    rows.length > ROWS_AT_ONCE &&
-      fold("details.more", counted(rows.length - ROWS_AT_ONCE, "more call"), () => cards(rows.slice(ROWS_AT_ONCE))),
+function calls(view, names, rowCard) {
+  const { offset, row_count, parting_row, agree_until_then } = view;
+  const cards = (page, end, next = page.offset + page.calls.length) => [
+    page.calls.map((row, at) => rowCard(row, names, page.offset + at === parting_row)),
+    next < end && folded(counted(end - next, "more call"), next, end),
   ];
-  if (!first) return [h("p", {}, "No divergence: the same calls got the same replies."), cards(calls)];
-  const earlier = calls.slice(0, calls.indexOf(first));
-  const how = earlier.every((row) => row.change === "same") ? "the same in both runs" : "where no tool call differs";
+  const folded = (summary, start, end) =>
+    fold("details.more", summary, () => {
+      const box = h("div", {}, faint("Loading…"));
+      get("diff", { a: names[0], b: names[1], offset: start, limit: Math.min(ROWS_AT_ONCE, end - start) }).then(
+        (page) => fill(box, cards(page, end)),
+        (error) => fill(box, problem(error)),
+      );
+      return box;
+    });
+  const how = agree_until_then ? "the same in both runs" : "where no tool call differs";
   return [
-    earlier.length > 0 &&
-      fold("details.more", `${counted(earlier.length, "earlier call")}, ${how}`, () => cards(earlier)),
-    cards(calls.slice(earlier.length)),
+    parting_row == null && h("p", {}, "No divergence: the same calls got the same replies."),
+    offset > 0 && folded(`${counted(offset, "earlier call")}, ${how}`, 0, offset),
+    cards(view, row_count),
   ];
 }
 
 export async function diff({ a, b }) {
-  const view = await get("diff", { a, b });
+  // The rows need the library for differences, which loads while the server aligns the runs.
+  const [view, { both, changes, rowCard }] = await Promise.all([
+    get("diff", { a, b, limit: ROWS_AT_ONCE }),
+    import("./diff-rows.js"),
+  ]);
   const names = [a, b];
   const runs = [view.a, view.b];
   const heading = (n) =>
@@ -186,8 +110,8 @@ export async function diff({ a, b }) {
         both((n) => ending(runs[n], view.outcomes[n])),
         both(picker),
       ),
-      swaps(view),
-      calls(view, names),
+      swaps(view, changes),
+      calls(view, names, rowCard),
     ),
   ];
 }
