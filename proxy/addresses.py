@@ -9,7 +9,7 @@ from urllib.parse import quote, urljoin, urlsplit
 
 from ..recordings.http.messages import PROXY_MARK, Headers, MessageCache, Reply, Request, wire_bytes
 from ..recordings.http.urls import nearest_base
-from ..recordings.redaction.vault import searcher_for
+from ..recordings.searchers import searcher_for
 
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,

@@ -2,10 +2,12 @@
 
 import hmac
 import json
+import threading
 from urllib.parse import quote, quote_plus
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
+from ahocorasick_rs import BytesAhoCorasick
 
+from ..searchers import searcher_for
 from .credentials import JWT, SECRET_PREFIX, STAND_IN, is_distinctive
 
 # Letters only, so that a pattern for digits never finds a placeholder.
@@ -36,10 +38,6 @@ def spliced(data: bytes, edits: list[tuple[int, int, bytes]]) -> bytes:
     return b"".join([*pieces, data[position:]]) if pieces else data
 
 
-def searcher_for(texts: list[bytes]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(texts, MatchKind.LeftmostLongest, implementation=Implementation.ContiguousNFA)
-
-
 class Vault:
     """Gives each secret a salted placeholder, and remembers secrets so as to replace them wherever they recur."""
 
@@ -51,6 +49,7 @@ class Vault:
         """Each finds the spellings from that position up to the next one's."""
         self._single_searchers: list[BytesAhoCorasick] = []
         """Each finds one of the spellings that come after those."""
+        self._searchers_lock = threading.Lock()  # a replica's state is redacted on a thread
         self._searched = self._reported = 0
         self.has_news = False
         self._remembered: dict[str, str] = {}
@@ -99,28 +98,26 @@ class Vault:
         self.state = hmac.digest(self.state, to_bytes(kept + placeholder), "sha256")
 
     def _catch_up(self) -> None:
-        """Make searchers for the new spellings: one for each while they are few, and then one for them all.
-
-        That one takes in the earlier ones that are no larger, so that few are ever needed.
-        """
+        """Add a searcher for the new spellings. It takes in those that are no larger, so that few are ever needed."""
         start, end = self._searched, len(self._spellings)
-        if end - start <= _MOST_SOUGHT_SINGLY:
-            new = self._spellings[start + len(self._single_searchers) :]
-            self._single_searchers += [searcher_for([spelling]) for spelling in new]
-            return
         while self._searchers and start - self._searchers[-1][0] <= 4 * (end - start):
             start = self._searchers.pop()[0]
         self._searchers.append((start, searcher_for(self._spellings[start:])))
         self._searched = end
         self._single_searchers = []
 
+    def _current_searchers(self) -> list[BytesAhoCorasick]:
+        """Return searchers that between them find every spelling."""
+        with self._searchers_lock:
+            if len(self._spellings) - self._searched > _MOST_SOUGHT_SINGLY:
+                self._catch_up()
+            for spelling in self._spellings[self._searched + len(self._single_searchers) :]:
+                self._single_searchers.append(searcher_for([spelling]))
+            return [searcher for _, searcher in self._searchers] + self._single_searchers
+
     def replace_all(self, data: bytes) -> bytes:
-        if len(self._spellings) > self._searched + len(self._single_searchers):
-            self._catch_up()
         spans = []
-        for _, searcher in self._searchers:
-            spans += searcher.find_matches_as_indexes(data)
-        for searcher in self._single_searchers:
+        for searcher in self._current_searchers():
             spans += searcher.find_matches_as_indexes(data)
         if not spans:
             return data

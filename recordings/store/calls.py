@@ -7,7 +7,7 @@ from typing import Any
 
 from ..calls import Call, Session
 from ..http.messages import Chunk, MessageCache, Reply
-from ..redaction.vault import searcher_for
+from ..searchers import searcher_for
 from .bodies import StoredBodies, body_column, column_body
 from .rows import BODY_COLUMNS, CALL_COLUMNS, call_row, forget_stored, prepack_request, row_call, storable
 

@@ -3,6 +3,7 @@ import base64
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from aiohttp import web
@@ -10,6 +11,8 @@ from botocore.eventstream import EventStreamBuffer
 from elsewise.recordings.http.streams import AWS_EVENTS, aws_frame
 from elsewise.recordings.redaction.credentials import RedactionRules
 from elsewise.recordings.redaction.redactor import Redactor
+from elsewise.recordings.redaction.vault import Vault
+from elsewise.recordings.searchers import searcher_for
 
 from support.lab import CHAT, asks, chat, completion, result, tool, wait_until
 
@@ -188,3 +191,20 @@ def test_a_value_is_wiped_from_earlier_and_unfinished_calls_once_it_proves_a_cre
         gate.set()
         assert slow.result().is_success
         assert SECRET.encode() not in lab.stored_bytes() and b"918273645" not in lab.stored_bytes()
+
+
+def test_a_secret_is_replaced_after_two_threads_have_used_the_vault_at_once(monkeypatch):
+    both_inside = threading.Barrier(2, timeout=0.2)
+
+    def when_both_are_inside(texts):
+        with suppress(threading.BrokenBarrierError):
+            both_inside.wait()
+        return searcher_for(texts)
+
+    monkeypatch.setattr("elsewise.recordings.redaction.vault.searcher_for", when_both_are_inside)
+    vault = Vault("salt")
+    first = vault.placeholder(SECRET).encode()
+    with ThreadPoolExecutor(2) as threads:
+        assert list(threads.map(vault.replace_all, [SECRET.encode()] * 2)) == [first] * 2
+    second = vault.placeholder("an0ther-Value-0043").encode()
+    assert vault.replace_all(b"an0ther-Value-0043") == second
