@@ -78,12 +78,10 @@ def _ending(session: Session, cell: Cell | None) -> RunEnding:
     return RunEnding(outcome=outcome, reasons=cell.reasons if cell and cell.outcome == outcome else [])
 
 
-def diff_view(
-    catalog: Catalog, a: Recorded, b: Recorded, store: Store | None, offset: int | None = None, limit: int | None = None
-) -> SessionDiff:
+def diff_view(catalog: Catalog, a: Recorded, b: Recorded, store: Store | None, limit: int | None = None) -> SessionDiff:
     """Align two sessions. The store knows what an experiment changed for a run, and how it judged it.
 
-    With a `limit` and no `offset`, the rows begin where the runs part.
+    With a `limit`, the rows begin where the runs part.
     """
     a, b = with_later_declarations(catalog, a), with_later_declarations(catalog, b)
     first, second = Snapshot(*a), Snapshot(*b)
@@ -93,8 +91,7 @@ def diff_view(
     before, after = totals_view(catalog, a), totals_view(catalog, b)
     gists = [_gists_of(catalog, first), _gists_of(catalog, second)]
     parting = pair.parting_place
-    if offset is None:
-        offset = parting if limit and parting else 0
+    offset = parting if limit and parting else 0
     return SessionDiff(
         a=before,
         b=after,

@@ -70,15 +70,11 @@ class Label(OneSession):
 
 
 class Pair(Input):
-    """Two sessions to compare, by their names, and which of their rows to return.
-
-    With no `limit`, all are returned. With a `limit` and no `offset`, they begin where the runs part.
-    """
+    """Two sessions to compare, by their names. A `limit` gives only so many rows, from where the runs part."""
 
     a: Name
     b: Name
     limit: Limit | None = None
-    offset: Number | None = None
 
 
 class Numbered(Input):

@@ -84,4 +84,4 @@ def _collector_paused() -> Iterator[None]:
 def diff_sessions(context: RouteContext, given: bodies.Pair) -> SessionDiff:
     """Align two sessions' calls, with the first divergence and the differences by field."""
     pair = [(session, context.store.calls(session)) for session in map(context.session, (given.a, given.b))]
-    return diff_view(Catalog(context.config), pair[0], pair[1], context.store, given.offset, given.limit)
+    return diff_view(Catalog(context.config), pair[0], pair[1], context.store, given.limit)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -284,6 +285,23 @@ def test_long_runs_side_by_side_open_at_the_divergence_and_fetch_the_rest_when_a
             expect(rows).to_have_count(count)
         same = [f"calls {number} and {number}" for number in range(1, 261) if number != 151]
         expect(page.locator("article.same .faint")).to_have_text(same)
+
+
+def test_a_fold_side_by_side_can_be_tried_again_and_says_when_a_run_has_grown(lab, page):
+    charges = [tool_call({"charge": number}) for number in range(6)]
+    add_session(Session("a", "record"), charges)
+    add_session(growing := Session("b", "record"), [tool_call({"charge": number}) for number in range(2)])
+    with ui(lab) as api:
+        visit(page, api, "diff?a=a&b=b")
+        page.route("**/api/diff?*", lambda route: route.fulfill(json={"error": {}}, status=503), times=1)
+        page.get_by_text("2 earlier calls").click()
+        with Store(Path("elsewise.db")) as store:
+            store.save_calls(growing, [replace(call, id=None, started=call.started + 9) for call in charges[2:5]])
+        page.get_by_role("button", name="Try again").click()
+        expect(page.get_by_text("A run has changed since the page opened")).to_be_visible()
+        page.get_by_text("5 earlier calls").click()
+        expect(page.locator("article.same .faint")).to_have_text([f"calls {n} and {n}" for n in range(1, 6)])
+        expect(page.get_by_role("article")).to_have_count(6)
 
 
 def test_a_held_write_says_that_its_reply_was_made_up(lab, page):

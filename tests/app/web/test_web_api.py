@@ -71,8 +71,6 @@ def test_a_diff_has_every_row_unless_a_limit_is_given(lab, api):
     rows, parting = whole["calls"], whole["parting_row"]
     assert (whole["offset"], whole["row_count"]) == (0, len(rows)) and rows[parting] == whole["first_divergence"]
     assert api.get("/diff?a=a&b=b&limit=1").json() == whole | {"offset": parting, "calls": [rows[parting]]}
-    assert api.get("/diff?a=a&b=b&limit=2&offset=0").json()["calls"] == rows[:2]
-    assert api.get("/diff?a=a&b=b&offset=99").json()["calls"] == []
     same = api.get("/diff?a=a&b=a&limit=1").json()
     assert (same["parting_row"], same["offset"], same["agree_until_then"]) == (None, 0, True)
 

@@ -52,28 +52,53 @@ function swaps({ swapped, cost_change, latency_change }, changes) {
   );
 }
 
+const shapeOf = (view) => [view.a.call_count, view.b.call_count, view.row_count, view.parting_row].join();
+
 // The calls before the first divergence are folded away, so that it is on the first screen with the outcomes.
-function calls(view, names, rowCard) {
-  const { offset, row_count, parting_row, agree_until_then } = view;
-  const cards = (page, end, next = page.offset + page.calls.length) => [
-    page.calls.map((row, at) => rowCard(row, names, page.offset + at === parting_row)),
-    next < end && folded(counted(end - next, "more call"), next, end),
-  ];
-  const folded = (summary, start, end) =>
-    fold("details.more", summary, () => {
-      const box = h("div", {}, faint("Loading…"));
-      get("diff", { a: names[0], b: names[1], offset: start, limit: Math.min(ROWS_AT_ONCE, end - start) }).then(
-        (page) => fill(box, cards(page, end)),
-        (error) => fill(box, problem(error)),
-      );
-      return box;
-    });
-  const how = agree_until_then ? "the same in both runs" : "where no tool call differs";
-  return [
-    parting_row == null && h("p", {}, "No divergence: the same calls got the same replies."),
-    offset > 0 && folded(`${counted(offset, "earlier call")}, ${how}`, 0, offset),
-    cards(view, row_count),
-  ];
+// The page opens with only the rows that it shows. The others are fetched together, when a fold first needs them.
+function calls(opening, names, rowCard) {
+  const section = h("div");
+  let shape, whole;
+
+  function cards(view, start, end) {
+    const next = Math.min(start + ROWS_AT_ONCE, end);
+    const rows = view.calls.slice(start - view.offset, next - view.offset);
+    return [
+      rows.map((row, at) => rowCard(row, names, start + at === view.parting_row)),
+      next < end && folded(counted(end - next, "more call"), next, end),
+    ];
+  }
+
+  function folded(summary, start, end) {
+    const box = h("div");
+    async function load() {
+      fill(box, faint("Loading…"));
+      try {
+        const view = await (whole ??= get("diff", { a: names[0], b: names[1] }));
+        if (shapeOf(view) === shape) fill(box, cards(view, start, end));
+        else draw(view, "A run has changed since the page opened. These are the calls as they are now.");
+      } catch (error) {
+        whole = null;
+        fill(box, problem(error), h("button", { onclick: load }, "Try again"));
+      }
+    }
+    return fold("details.more", summary, () => (load(), box));
+  }
+
+  function draw(view, notice) {
+    shape = shapeOf(view);
+    const start = view.parting_row ?? 0;
+    const how = view.agree_until_then ? "the same in both runs" : "where no tool call differs";
+    return fill(
+      section,
+      notice && h("p", { role: "status" }, notice),
+      view.parting_row == null && h("p", {}, "No divergence: the same calls got the same replies."),
+      start > 0 && folded(`${counted(start, "earlier call")}, ${how}`, 0, start),
+      cards(view, start, view.row_count),
+    );
+  }
+
+  return draw(opening);
 }
 
 export async function diff({ a, b }) {
