@@ -215,8 +215,8 @@ class Engine:
             elif hold and hold.is_rebuilt:
                 operation = replace(operation, is_rebuilt=True)
             call = run.begin(client.address.mark_request(request), operation, is_settled=hold is not None)
-            if run.policy.mode == "record":
-                await self._before_going_live(request, operation)
+            if run.policy.mode == "record" and operation.kind == "model":
+                drop_parsed(request)  # it is rarely read again, and would be kept while the model works
             if requested:
                 call.door = "in-process" if requested.own_result else "held"
                 call.tool = call.tool or requested.tool_call.name
@@ -251,21 +251,14 @@ class Engine:
                 if exchange.resources:
                     exchange.resources.close()
 
-    async def _before_going_live(self, request: Request, operation: Operation) -> None:
-        """Free what a call that is being recorded needs no longer, and let the calls that came with it catch up.
-
-        Calls that take each step together find its code in the CPU's caches, which is known as cohort scheduling.
-        """
-        if operation.kind == "model":
-            drop_parsed(request)
-        if self.tally.under_way > 1:
-            await asyncio.sleep(0)
-
     async def _deliver(self, exchange: Exchange, delivery: Delivery) -> None:
         try:
             try:
                 if exchange.objection:
                     raise exchange.objection
+                if self.tally.under_way > 1 and exchange.run.policy.mode == "record":
+                    # Cohort scheduling: calls that take each step together find its code in the CPU's caches.
+                    await asyncio.sleep(0)
                 if exchange.run.intervention:
                     answer = await with_faults(exchange, partial(self._answer_once, tell=delivery.tell))
                 else:

@@ -24,7 +24,7 @@ _RETRY_SECONDS = 2
 _KEEP_SERVING_SECONDS = 0.25
 _MOST_QUEUED = 100_000
 _FLUSHES_PER_CHECKPOINT = 100
-_LONG_LOG_PAGES = 4000
+_LONG_LOG = connection.LONGEST_LOG // 2
 # A commit costs more than storing two calls. So under load it waits this many turns of the loop for more.
 _COMMIT_DELAY_TURNS = 4
 
@@ -156,7 +156,7 @@ class Committer:
 
         A log starts again only if no commit came during its copying. So the last pages of a long one are copied here.
         """
-        if await asyncio.to_thread(connection.checkpoint, self._store.path) > _LONG_LOG_PAGES:
+        if await asyncio.to_thread(connection.checkpoint, self._store.path) > _LONG_LOG:
             connection.checkpoint(self._store.path)
 
     def _wait_for_lock(self, error: StoreBusy) -> None:

@@ -134,6 +134,11 @@ class Prepacked(NamedTuple):
     packing: tuple[bool, int, int, bool, bytes]
 
 
+def _pack_after(last: _Last, lane: Lane, body: bytes) -> tuple[bool, int, int, bool, bytes]:
+    _, _, part = lane
+    return pack(body, last.body, last.depth, is_reply=part == "reply")
+
+
 def body_column(data: bytes) -> str | bytes:
     """Return a body as text where it is text, so that it reads well in other tools."""
     try:
@@ -160,7 +165,7 @@ class StoredBodies:
 
     def prepack(self, session_id: int | None, lane: Lane, body: bytes) -> Prepacked:
         last = self._lanes.get((session_id, lane), _NO_LAST)
-        return Prepacked(last, pack(body, last.body, last.depth))
+        return Prepacked(last, _pack_after(last, lane, body))
 
     def put(self, session_id: int | None, lane: Lane, body: bytes, ready: Prepacked | None = None) -> int | None:
         """Store a body, and return its id. An empty body has no row."""
@@ -170,10 +175,7 @@ class StoredBodies:
         last = self._lanes.get(key, _NO_LAST)
         if body == last.body:
             return last.id
-        if ready and ready.base is last:
-            packing = ready.packing
-        else:
-            packing = pack(body, last.body, last.depth, is_reply=lane[-1] == "reply")
+        packing = ready.packing if ready and ready.base is last else _pack_after(last, lane, body)
         has_base, head, tail, is_compressed, data = packing
         row = (
             session_id,

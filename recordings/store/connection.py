@@ -11,6 +11,8 @@ from .migrations import VERSIONS
 
 APPLICATION_ID = int.from_bytes(b"Else")
 BUSY_SECONDS = 10
+LONGEST_LOG = 2**25
+"""The bytes of write-ahead log at which SQLite itself copies it to the file, as part of a commit."""
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:
@@ -58,15 +60,19 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
         db.execute(f"PRAGMA user_version = {len(VERSIONS)}")
 
 
+def _page_size(db: sqlite3.Connection) -> int:
+    return db.execute("PRAGMA page_size").fetchone()[0]
+
+
 def checkpoint(path: Path) -> int:
     """Copy what it can of the write-ahead log into the file, through a connection of its own, and wait for nobody.
 
-    Return the log's length in pages if all of it was copied, and otherwise 0.
+    Return the log's length in bytes if all of it was copied, and otherwise 0.
     """
     address = f"{path.absolute().as_uri()}?mode=rw"
     with suppress(sqlite3.Error), closing(sqlite3.connect(address, timeout=0, uri=True)) as db:
         is_busy, pages, copied = db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-        return 0 if is_busy or copied < pages else pages
+        return 0 if is_busy or copied < pages else pages * _page_size(db)
     return 0
 
 
@@ -81,8 +87,9 @@ def connect(path: Path) -> sqlite3.Connection:
             path.chmod(0o600)  # SQLite gives its side files the same mode
             db.execute("PRAGMA page_size = 8192")  # a commit makes two system calls for each page
         _switch_to_wal(db)
-        for pragma in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON", "wal_autocheckpoint = 8000"):
+        for pragma in ("synchronous = NORMAL", "foreign_keys = ON", "secure_delete = ON"):
             db.execute(f"PRAGMA {pragma}")
+        db.execute(f"PRAGMA wal_autocheckpoint = {LONGEST_LOG // _page_size(db)}")
         if version < len(VERSIONS):
             _migrate(db, path)
     except BaseException:

@@ -154,9 +154,17 @@ def test_a_long_list_of_like_records_takes_a_tenth_of_its_size(tmp_path):
         assert store.query("SELECT max(length(data)) FROM bodies")[0][0] < len(calls[1].reply.body) / 10
 
 
+def test_the_log_of_large_calls_stays_near_32_mb(tmp_path):
+    with Store(tmp_path / "store.db") as store:
+        store.add_session(session := Session("s", "record"))
+        for seed in range(25):
+            store.save_calls(session, [Call(Request("api", "POST", "/", body=random.Random(seed).randbytes(2**21)))])
+        assert 30 < (tmp_path / "store.db-wal").stat().st_size / 2**20 < 36
+
+
 def test_calls_that_come_together_are_each_stored_before_their_reply(lab, monkeypatch):
     monkeypatch.setattr("elsewise.proxy.runs.committer._FLUSHES_PER_CHECKPOINT", 3)
-    monkeypatch.setattr("elsewise.proxy.runs.committer._LONG_LOG_PAGES", 0)
+    monkeypatch.setattr("elsewise.proxy.runs.committer._LONG_LOG", 0)
 
     def converse(name):
         with closing(sqlite3.connect("elsewise.db")) as db:
