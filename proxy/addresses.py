@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from itertools import product
+from operator import itemgetter
 from urllib.parse import quote, urljoin, urlsplit
 
 from ..recordings.http.messages import PROXY_MARK, Headers, MessageCache, Reply, Request, wire_bytes
@@ -40,6 +41,7 @@ _IDENTIFIER_FIELD = re.compile(rb"@?type|iss|issuer|aud|audience|namespace|\$sch
 _JSON_SCALAR = re.compile(rb'"\s*:\s*"?([\w.@-]{1,100})"?\s*[,}]')
 _IN_HEADER = re.compile(r"""https?://[^\s"'<>,;]+""")
 _DATA_TYPES = ("json", "xml", "event-stream", "text/plain")
+_MARK_HOST = PROXY_MARK.removeprefix("http://").encode()
 _LACKED_PORT = MessageCache[bytes]("lacked port")
 _HAS_ADDRESSES = MessageCache[bool]("has addresses")
 
@@ -79,7 +81,7 @@ class ProxyAddress:
         """Whether the address may occur in the message or in `more`. If not, there is nothing to mark."""
         if _LACKED_PORT.get(message) == self._port:
             return False
-        texts = "".join([*more, *(value for _, value in message.headers)]).encode(errors="replace")
+        texts = "".join([*more, *map(itemgetter(1), message.headers)]).encode(errors="replace")
         if self._port in texts or _finder(self._port)(message.body):
             return True
         _LACKED_PORT.put(message, self._port)
@@ -132,9 +134,8 @@ class ProxyAddress:
 def has_addresses(reply: Reply) -> bool:
     """Whether any of its headers, or the proxy's mark in its body, must be rewritten for a client."""
     if (found := _HAS_ADDRESSES.get(reply)) is None:
-        mark = PROXY_MARK.removeprefix("http://")
         in_headers = any(name.lower() in _ADDRESS_HEADERS or "://" in value for name, value in reply.headers)
-        found = _HAS_ADDRESSES.put(reply, in_headers or mark.encode() in reply.body)
+        found = _HAS_ADDRESSES.put(reply, in_headers or bool(_finder(_MARK_HOST)(reply.body)))
     return found
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import ssl
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -155,7 +155,10 @@ class LiveReply:
             return b""
         waiting = None if patience is None else asyncio.timeout(patience)
         try:
-            async with waiting or nullcontext():
+            if waiting:
+                async with waiting:
+                    data = await self._content.readany()
+            else:
                 data = await self._content.readany()
         except _FAILURES as error:
             if waiting and waiting.expired():

@@ -30,7 +30,7 @@ class McpDoor:
         """Answer a request. One that needs no translating goes straight to the engine, whose exchange is returned."""
         channel = self._engine.channels.channel_of(run.session.name, request)
         parts = [replace(request, body=json_bytes(item), compressed=None) for item in as_list(request.content.value)]
-        is_batch = any(run.policy.catalog.identify(part).mcp for part in parts if mcp.message_of(part))
+        is_batch = parts and any(run.policy.catalog.identify(part).mcp for part in parts if mcp.message_of(part))
         if not is_batch and (fault := _fault(request, is_expected=channel is not None)):
             await client.reply(400, [JSON_TYPE, ("x-elsewise-source", "rejected")], json_bytes(fault))
         elif channel:

@@ -64,11 +64,12 @@ def _parse_plain(data: bytes) -> Any:
         return None
     try:
         value = nested = orjson.loads(data)
-        if _count(b"{", data) + _count(b"[", data) > MAX_DEPTH:
+        colons = _count(b":", data)
+        if colons + _count(b"[", data) >= MAX_DEPTH:  # an object that holds anything has a colon
             for _ in range(255 - MAX_DEPTH):
                 nested = [nested]
         again = orjson.dumps(nested)
-        if _count(b":", again) != _count(b":", data):
+        if _count(b":", again) != colons:
             return None
         may_be_rounded = b"+" in again and _LARGE_FLOAT.search(again)  # orjson reads a huge integer as a float
         return _EXACT.decode(data.decode()) if may_be_rounded else value

@@ -86,7 +86,11 @@ def wire_bytes(text: str) -> bytes:
 
 def header(headers: Headers, name: str) -> str:
     """Return all values under a lower-case name, joined as HTTP joins them; empty if there is none."""
-    return ", ".join([value for key, value in headers if key.lower() == name])
+    joined = None
+    for key, value in headers:
+        if key.lower() == name:
+            joined = value if joined is None else f"{joined}, {value}"
+    return joined or ""
 
 
 def with_header(headers: Headers, name: str, value: str) -> Headers:

@@ -49,8 +49,10 @@ class Vault:
         """Each finds the spellings from that position up to the next one's."""
         self._single_searchers: list[BytesAhoCorasick] = []
         """Each finds one of the spellings that come after those."""
+        self._in_use: list[BytesAhoCorasick] = []
+        """The searchers of both kinds, which between them find the first `_covered` spellings."""
         self._searchers_lock = threading.Lock()  # a replica's state is redacted on a thread
-        self._searched = self._reported = 0
+        self._searched = self._covered = self._reported = 0
         self.has_news = False
         self._remembered: dict[str, str] = {}
         self.known: set[str] = set()
@@ -106,18 +108,21 @@ class Vault:
         self._searched = end
         self._single_searchers = []
 
-    def _current_searchers(self) -> list[BytesAhoCorasick]:
-        """Return searchers that between them find every spelling."""
+    def _update_searchers(self) -> None:
         with self._searchers_lock:
-            if len(self._spellings) - self._searched > _MOST_SOUGHT_SINGLY:
+            count = len(self._spellings)
+            if count - self._searched > _MOST_SOUGHT_SINGLY:
                 self._catch_up()
             for spelling in self._spellings[self._searched + len(self._single_searchers) :]:
                 self._single_searchers.append(searcher_for([spelling]))
-            return [searcher for _, searcher in self._searchers] + self._single_searchers
+            self._in_use = [searcher for _, searcher in self._searchers] + self._single_searchers
+            self._covered = count
 
     def replace_all(self, data: bytes) -> bytes:
+        if self._covered < len(self._spellings):
+            self._update_searchers()
         spans = []
-        for searcher in self._current_searchers():
+        for searcher in self._in_use:
             spans += searcher.find_matches_as_indexes(data)
         if not spans:
             return data

@@ -98,11 +98,12 @@ def pack(body: bytes, base: bytes, depth: int, *, is_reply: bool = False) -> tup
     if len(body) < _SMALLEST_PACKED:
         return False, 0, 0, False, body
     base = base if depth < _LONGEST_CHAIN else b""
-    head = _shared_length(body, base, min(len(body), len(base)), at_end=False)
-    tail = _shared_length(body, base, min(len(body), len(base)) - head, at_end=True)
-    middle = body[head : len(body) - tail]
+    shortest = min(len(body), len(base))
+    head = _shared_length(body, base, shortest, at_end=False)
+    tail = _shared_length(body, base, shortest - head, at_end=True)
+    middle = memoryview(body)[head : len(body) - tail]
     if len(middle) < _SMALLEST_PACKED:
-        return bool(base), head, tail, False, middle
+        return bool(base), head, tail, False, bytes(middle)
     if base and head + tail < len(middle) // 8 and len(middle) > _LONGEST_ADDITION:
         # Mostly new, so the base would help little, and making a compressor for it costs more than the rest.
         compressor = _QUICK if len(middle) > (_LONG_REPLY if is_reply else _LONG_REQUEST) else _USUAL

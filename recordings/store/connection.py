@@ -5,6 +5,7 @@ import sqlite3
 import time
 from contextlib import closing, suppress
 from pathlib import Path
+from types import NoneType
 
 from ..errors import StoreError
 from .migrations import VERSIONS
@@ -13,6 +14,10 @@ APPLICATION_ID = int.from_bytes(b"Else")
 BUSY_SECONDS = 10
 LONGEST_LOG = 2**25
 """The bytes of write-ahead log at which SQLite itself copies it to the file, as part of a commit."""
+
+# Without an adapter, sqlite3 looks for one by raising two errors for each such value. These change no value.
+for kind, adapter in ((bool, int), (bytes, bytes), (NoneType, lambda value: value)):
+    sqlite3.adapters.setdefault((kind, sqlite3.PrepareProtocol), adapter)
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:

@@ -3,7 +3,8 @@ from itertools import pairwise
 
 import pytest
 from elsewise.recordings import dialects
-from elsewise.recordings.http.bodies import json_or
+from elsewise.recordings.errors import BadRequest
+from elsewise.recordings.http.bodies import MAX_DEPTH, json_or, parse_json
 from elsewise.recordings.http.streams import AWS_EVENTS, SSE, Splitter, aws_frame, split
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,3 +65,14 @@ def test_bytes_that_begin_with_a_letter_are_json_only_if_they_are_one_of_its_wor
     texts = ["true", "false", "null", "Infinity", "trust me", "No such order", "I"]
     found = [json_or(text.encode(encoding), "prose") for text in texts]
     assert found == [True, False, None, float("inf"), "prose", "prose", "prose"]
+
+
+@pytest.mark.parametrize(("opening", "closing"), [(b'{"a":', b"}"), (b"[", b"]")])
+@pytest.mark.parametrize("innermost", [b"{}", b"[]"])
+def test_an_empty_value_counts_towards_the_limit_of_nesting(opening, closing, innermost):
+    def nested(depth):
+        return opening * (depth - 1) + innermost + closing * (depth - 1)
+
+    assert parse_json(nested(MAX_DEPTH)).format == "json"
+    with pytest.raises(BadRequest):
+        parse_json(nested(MAX_DEPTH + 1))
