@@ -86,11 +86,11 @@ def wire_bytes(text: str) -> bytes:
 
 def header(headers: Headers, name: str) -> str:
     """Return all values under a lower-case name, joined as HTTP joins them; empty if there is none."""
-    joined = None
-    for key, value in headers:
+    values = []
+    for key, value in headers:  # on Python 3.11 a comprehension is a call of its own, and this runs very often
         if key.lower() == name:
-            joined = value if joined is None else f"{joined}, {value}"
-    return joined or ""
+            values.append(value)
+    return ", ".join(values)
 
 
 def with_header(headers: Headers, name: str, value: str) -> Headers:
