@@ -1,6 +1,6 @@
 """An HTTP/1.1 server on llhttp.
 
-On aiohttp's low-level server, the same door replays 30% fewer requests a second: `benchmarks/peers.py servers`.
+On aiohttp's low-level server, the same door has about two thirds of this replay rate: `benchmarks/peers.py servers`.
 """
 
 import asyncio
