@@ -293,6 +293,7 @@ def test_a_fold_side_by_side_can_be_tried_again_and_says_when_a_run_has_grown(la
     add_session(growing := Session("b", "record"), [tool_call({"charge": number}) for number in range(2)])
     with ui(lab) as api:
         visit(page, api, "diff?a=a&b=b")
+        expect(page.get_by_role("article")).to_have_count(4)
         page.route("**/api/diff?*", lambda route: route.fulfill(json={"error": {}}, status=503), times=1)
         page.get_by_text("2 earlier calls").click()
         with Store(Path("elsewise.db")) as store:
