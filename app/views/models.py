@@ -274,6 +274,7 @@ class SessionDiff(ResultModel):
     calls: list[DiffRow]
     """The rows from `offset` on: all of them, unless a limit was given."""
     offset: int
+    """How many rows come before those of `calls`."""
     row_count: int
     """How many rows there are in all."""
     parting_row: int | None
